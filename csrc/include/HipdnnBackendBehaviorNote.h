@@ -1,0 +1,20 @@
+/* What an engine says about itself. Values beyond these pass through unchanged. */
+#pragma once
+
+#include <stdint.h>
+
+#ifndef HIPDNN_BEHAVIOR_NOTE_TYPES_DEFINED
+#define HIPDNN_BEHAVIOR_NOTE_TYPES_DEFINED
+
+typedef int32_t hipdnnBackendBehaviorNote_t;
+
+enum {
+    HIPDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION = 0,
+    HIPDNN_BEHAVIOR_NOTE_REQUIRES_LAYOUT_TRANSFORM = 1,
+    HIPDNN_BEHAVIOR_NOTE_SUPPORTS_GRAPH_CAPTURE = 2,
+    HIPDNN_BEHAVIOR_NOTE_EXTERNAL_LIBRARY_DEPENDENCY = 3,
+    HIPDNN_BEHAVIOR_NOTE_SUPPORTS_EXECUTION_PLAN_SERIALIZATION = 4,
+    HIPDNN_BEHAVIOR_NOTE_TYPE_COUNT = 5,
+};
+
+#endif

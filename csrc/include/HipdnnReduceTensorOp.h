@@ -1,0 +1,14 @@
+/* Operators of a reduction. */
+#pragma once
+
+typedef enum {
+    HIPDNN_REDUCE_TENSOR_ADD = 1,
+    HIPDNN_REDUCE_TENSOR_MUL = 2,
+    HIPDNN_REDUCE_TENSOR_MIN = 3,
+    HIPDNN_REDUCE_TENSOR_MAX = 4,
+    HIPDNN_REDUCE_TENSOR_AMAX = 5,
+    HIPDNN_REDUCE_TENSOR_AVG = 6,
+    HIPDNN_REDUCE_TENSOR_NORM1 = 7,
+    HIPDNN_REDUCE_TENSOR_NORM2 = 8,
+    HIPDNN_REDUCE_TENSOR_MUL_NO_ZEROS = 9,
+} hipdnnReduceTensorOp_t;

@@ -1,0 +1,1 @@
+"""hipDNN's C interface."""

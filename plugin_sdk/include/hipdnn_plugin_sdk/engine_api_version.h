@@ -1,0 +1,16 @@
+/* Versions of the engine plugin API. */
+#pragma once
+
+#define HIPDNN_ENGINE_API_VERSION_MAJOR 1
+#define HIPDNN_ENGINE_API_VERSION_MINOR 4
+#define HIPDNN_ENGINE_API_VERSION_PATCH 0
+#define HIPDNN_ENGINE_API_VERSION "1.4.0"
+
+/* A plugin is not asked about a graph that uses a feature newer than its API version. */
+#define K_ENGINE_PLUGIN_API_VERSION_BASELINE "1.0.0"
+#define K_OVERRIDE_EXECUTE_MIN_API_VERSION "1.1.0"
+#define K_PASS_BY_VALUE_MIN_API_VERSION "1.2.0"
+#define K_RAGGED_TENSOR_MIN_API_VERSION "1.3.0"
+#define K_TENSOR_ATTRIBUTE_ALIGNMENT_MIN_VERSION "1.3.0"
+#define K_RAGGED_OFFSET_MULTIPLIER_MIN_API_VERSION "1.4.0"
+#define K_MAX_SUPPORTED_API_VERSION "1.4.0"
