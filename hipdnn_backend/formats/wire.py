@@ -1,0 +1,30 @@
+"""The binary form: FlatBuffers, as plugins receive it."""
+
+from hipdnn_backend.formats.codec import decode, encode, has_identifier
+from hipdnn_backend.formats.records import check_size, graph_from_record, graph_to_record
+from hipdnn_backend.model import GraphSpec
+
+__all__ = ["decode", "encode", "read_graph", "split_plan", "write_graph"]
+
+_CONTAINER = "SerializedGraphAndPlan"
+
+
+def split_plan(data: bytes) -> tuple[bytes, bytes]:
+    """The graph and the plan of a graph-and-plan file. A plain graph has an empty plan."""
+    if not has_identifier(_CONTAINER, data):
+        return data, b""
+    container = decode(_CONTAINER, data)
+    return container["graph_blob"], container["plan_blob"]
+
+
+def read_graph(data: bytes) -> GraphSpec:
+    """The graph as stored, not yet validated. Raises GraphError for malformed bytes."""
+    graph, _ = split_plan(data)
+    check_size(len(graph))
+    return graph_from_record(decode("Graph", graph))
+
+
+def write_graph(graph: GraphSpec) -> bytes:
+    data = encode("Graph", graph_to_record(graph))
+    check_size(len(data))
+    return data
