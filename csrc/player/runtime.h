@@ -1,0 +1,74 @@
+/* What the player needs of one kind of device. A new kind is one of these and a row in device.c. */
+#pragma once
+
+#include "backend/support.h"
+#include "player/device.h"
+
+typedef struct {
+    const char *symbol;
+    uint32_t threads;
+    uint32_t shared_bytes;
+    void *function; /* from find_function */
+} kernel;
+
+/* What `enter` displaced on this thread. */
+typedef struct {
+    bool switched;
+    intptr_t previous;
+} device_scope;
+
+typedef enum {
+    RUNTIME_READY,
+    RUNTIME_ABSENT, /* no library or no device: the default device is then of another kind */
+    RUNTIME_BROKEN  /* there is a device, and this process cannot use it */
+} runtime_state;
+
+/* Calls that return bool write the cause of a failure to `error`. */
+typedef struct device_runtime {
+    /* Called under a lock until it gives READY. `count` is then the number of devices. */
+    runtime_state (*start)(int *count, char *error);
+    int (*current_ordinal)(void);
+    /* Fills in the device whose kind and ordinal are set. */
+    bool (*describe)(device *self, char *error);
+
+    /* Every call below is made between these two, which make the device current on this thread. */
+    bool (*enter)(const device *self, device_scope *scope, char *error);
+    void (*leave)(const device_scope *scope);
+
+    /* `image` is 16-byte aligned, is followed by a NUL, and outlives the module. */
+    bool (*load_module)(const void *image, size_t size, void **module, char *error);
+    bool (*find_function)(const device *self, void *module, kernel *entry, char *error);
+    void (*unload_module)(void *module);
+    /* `parameters[i]` points to the bytes of parameter i. No extent of `grid` is 0. */
+    bool (*launch)(const kernel *entry, const uint32_t grid[3], void **parameters,
+                   bool starts_early, void *stream, char *error);
+    bool (*synchronize)(char *error);
+
+    bool (*event_create)(void **event, char *error);
+    bool (*event_record)(void *event, void *stream, char *error);
+    bool (*event_elapsed)(void *start, void *stop, float *milliseconds, char *error);
+    void (*event_destroy)(void *event);
+
+    uint32_t max_grid[3];
+} device_runtime;
+
+extern const device_runtime cpu_runtime, cuda_runtime, hip_runtime;
+
+/* `enter`, after refusing an offline device or a GPU inherited through fork. */
+bool device_enter(const device *self, device_scope *scope, char *error);
+
+/* Formats into `error` and returns false. */
+bool player_fail(char *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* A function of a library, and the function pointer that is to hold it. */
+typedef struct {
+    const char *name;
+    void *slot;
+} library_symbol;
+
+bool resolve_symbols(void *library, const library_symbol *symbols, size_t count, char *error);
+
+/* The file that holds `address`. */
+const char *library_path_of(const void *address);
+
+extern const char FORK_MESSAGE[];

@@ -1,0 +1,163 @@
+"""The plugin ABI's questions, as the bridge (csrc/bridge/provider.c) puts them to Python.
+
+Arguments and answers are bytes; integers among them are native 64-bit words.
+"""
+
+import itertools
+import json
+import os
+import struct
+from array import array
+from typing import Any, NamedTuple
+
+from hipdnn_backend.devices import get_device
+from hipdnn_backend.formats import wire
+from hipdnn_backend.model import TensorSpec
+from hipdnn_plugin_sdk.discovery import Provider, installed_providers
+from hipdnn_plugin_sdk.encoding import bound_tensors, encode_program
+from hipdnn_plugin_sdk.engine import BehaviorNote, Engine, Execution, Plan, Shape
+from hipdnn_plugin_sdk.errors import HipdnnPluginException, PluginStatus
+from hipdnn_plugin_sdk.knobs import Knob, Knobs
+from hipdnn_plugin_sdk.launch import LaunchList
+from hipdnn_plugin_sdk.planning import Request, Subject
+
+_WORD = struct.Struct("q")
+
+
+class _LivePlan(NamedTuple):
+    plan: Plan
+    tensors: list[TensorSpec]
+
+
+_providers: dict[bytes, Provider] = {}
+_plans: dict[int, _LivePlan] = {}
+_plan_numbers = itertools.count(1)
+
+
+def list_entry_points() -> str:
+    return "".join(f"{path}\n" for path in installed_providers())
+
+
+def describe_provider(path: bytes) -> str:
+    """Loads the provider, anew if it was loaded before."""
+    _providers.pop(path, None)
+    return _provider(path).manifest
+
+
+def applicable_engines(path: bytes, device: bytes, graph: bytes, _: bytes) -> bytes:
+    engines = _provider(path).engines
+    ids = [engine.id for engine in engines if not _request(engine, device, graph).reason]
+    return array("q", ids).tobytes()
+
+
+def decline_reason(path: bytes, device: bytes, graph: bytes, engine_id: bytes) -> str:
+    return _request(_provider(path).engines[_WORD.unpack(engine_id)[0]], device, graph).reason
+
+
+def engine_details(path: bytes, device: bytes, graph: bytes, engine_id: bytes) -> bytes:
+    engine = _provider(path).engines[_WORD.unpack(engine_id)[0]]
+    notes = {*engine.behavior_notes, BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION}
+    details = {
+        "engine_id": engine.id,
+        "knobs": [_knob_record(knob) for knob in _request(engine, device, graph).declared_knobs()],
+        "behavior_notes": sorted(map(int, notes)),
+        "name": engine.name,
+    }
+    return wire.encode("EngineDetails", details)
+
+
+def workspace_bytes(path: bytes, device: bytes, graph: bytes, config: bytes) -> bytes:
+    request, knobs = _configured(path, device, graph, config)
+    return _WORD.pack(request.workspace_bytes(knobs))
+
+
+def build_plan(path: bytes, device: bytes, graph: bytes, config: bytes) -> bytes:
+    """The number of the Python plan, or 0, and then the bytes for the player."""
+    return _build(*_configured(path, device, graph, config))
+
+
+def rebuild_plan(path: bytes, device: bytes, recipe: bytes, workspace_limit: bytes) -> bytes:
+    """As `build_plan`, from the recipe in a saved plan."""
+    head, _, graph = recipe.partition(b"\0")
+    engine_id, chosen = json.loads(head)
+    request = _request(_provider(path).engines[engine_id], device, graph)
+    return _build(request, request.settle(chosen), _WORD.unpack(workspace_limit)[0])
+
+
+def execute_plan(head: bytes, frame: bytes) -> None:
+    number, workspace, stream = array("Q", head)
+    plan, tensors = _plans[number]
+    split = len(tensors) * _WORD.size
+    addresses = zip(tensors, array("Q", frame[:split]), strict=True)
+    overrides = {}
+    if sizes := array("q", frame[split:]):
+        remaining = iter(sizes)
+        for tensor in tensors:
+            dims = tuple(itertools.islice(remaining, tensor.rank))
+            shape = Shape(dims, tuple(itertools.islice(remaining, tensor.rank)))
+            if shape != (tensor.dims, tensor.strides):
+                overrides[tensor.uid] = shape
+    pointers = {tensor.uid: address for tensor, address in addresses}
+    plan.execute(Execution(pointers, workspace, stream, overrides))
+
+
+def release_plan(number: bytes) -> None:
+    del _plans[_WORD.unpack(number)[0]]
+
+
+def _provider(path: bytes) -> Provider:
+    if path not in _providers:
+        _providers.setdefault(path, Provider(os.fsdecode(path)))
+    return _providers[path]
+
+
+def _request(engine: Engine, device: bytes, graph: bytes) -> Request:
+    return Subject.of(graph).request(engine, get_device(device.decode()))
+
+
+def _configured(path: bytes, device: bytes, graph: bytes, config: bytes) -> tuple[Request, Knobs]:
+    record = wire.decode("EngineConfig", config)
+    chosen = {}
+    for setting in record.get("knobs") or ():
+        if not setting.get("value"):
+            message = f"knob '{setting.get('knob_id')}' is chosen with no value"
+            raise HipdnnPluginException(PluginStatus.BAD_PARAM, message)
+        _, choice = setting["value"]
+        chosen[setting["knob_id"] or ""] = "" if choice["value"] is None else choice["value"]
+    request = _request(_provider(path).engines[record["engine_id"]], device, graph)
+    return request, request.settle(chosen)
+
+
+def _build(request: Request, knobs: Knobs, workspace_limit: int | None = None) -> bytes:
+    graph, arch = request.subject.graph, request.context.target.arch
+    built = request.take(knobs)
+    if workspace_limit is not None and built.workspace_bytes > workspace_limit:
+        message = f"{request.engine.name} now needs more workspace than the saved plan states"
+        raise HipdnnPluginException(PluginStatus.BAD_PARAM, message)
+    if not isinstance(built, Plan):
+        return _WORD.pack(0) + built.bind(graph, arch)
+    recipe = json.dumps([request.engine.id, knobs]).encode() + b"\0" + request.subject.serialized
+    no_launches = LaunchList((), built.workspace_bytes, workspace_alignment=1)
+    encoded = encode_program(no_launches, graph, recipe).bind(graph, arch)
+    number = next(_plan_numbers)
+    _plans[number] = _LivePlan(built, bound_tensors(graph))
+    return _WORD.pack(number) + encoded
+
+
+def _knob_record(knob: Knob) -> dict[str, Any]:
+    least, greatest = knob.bounds or (0, 0)
+    constraint: dict[str, Any]
+    if isinstance(knob.default, str):
+        kind, constraint = "String", {"valid_values": knob.choices}
+    elif isinstance(knob.default, float):
+        kind, constraint = "Float", {"min_value": least, "max_value": greatest}
+    else:
+        kind, constraint = "Int", {"min_value": int(least), "max_value": int(greatest)}
+        constraint |= {"step": knob.step, "valid_values": knob.choices}
+    return {
+        "knob_id": knob.name,
+        "description": knob.description,
+        "default_value": (f"{kind}Value", {"value": knob.default}),
+        "constraint": (f"{kind}Constraint", constraint) if knob.bounds or knob.choices else None,
+        "deprecated": knob.deprecated,
+    }
