@@ -34,7 +34,7 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml $(BUILD)/.made | $(BIN)/python
+$(VENV)/.installed: pyproject.toml CMakeLists.txt $(BUILD)/.made | $(BIN)/python
 	$(PIP) scikit-build-core cffi cmake ninja
 	$(EDITABLE) .
 	@touch $@

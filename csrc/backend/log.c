@@ -212,12 +212,11 @@ void hipdnnLoggingCallback_ext(hipdnnSeverity_t severity, const char *msg)
 static void remove_listener(struct listener *listener)
 {
     listener->level = HIPDNN_SEV_OFF;
-    for (struct queued **link = &queue; *link;) {
+    for (struct queued **link = &queue; *link;)
         if ((*link)->listener == listener)
             free(unlink_message(link));
         else
             link = &(*link)->next;
-    }
     listener->users++;
     pthread_cond_broadcast(&changed);
     /* A callback that removes itself cannot wait for its own return. */

@@ -61,6 +61,11 @@ struct engine_plugin {
     bool checks_buffers;
 
     /* The slots below may be NULL, the three for serialization only together. */
+    /* Replaces execute. Leaving the handle's own stream alone lets threads share the handle. */
+    plugin_status (*execute_on_stream)(void *self, plugin_handle handle, plugin_context context,
+                                       void *workspace, const hipdnnPluginDeviceBuffer_t *buffers,
+                                       uint32_t count, const pyhipdnnOverrides_t *overrides,
+                                       hipStream_t stream);
     plugin_status (*set_log_level)(void *self, hipdnnSeverity_t level);
     plugin_status (*engine_name)(void *self, int64_t id, const char **name);
     plugin_status (*serialize_context)(void *self, plugin_handle handle, plugin_context context,

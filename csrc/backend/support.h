@@ -27,7 +27,7 @@
 /* Every allocation goes through reallocate, so that tests can fail each in turn. All four give
  * NULL only on failure, having set the last error. The memory goes back through free. */
 void *reallocate(void *memory, size_t count, size_t size);
-void *allocate(size_t count, size_t size); /* zeroed */
+void *allocate(size_t count, size_t size);        /* zeroed */
 void *copy_bytes(const void *bytes, size_t size); /* followed by a NUL */
 char *format_text(const char *format, ...) PRINTF_LIKE(1);
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
-from hipdnn_backend.model.enums import DataType
+from hipdnn_backend.model.enums import SPELLINGS, DataType
 from hipdnn_backend.model.errors import GraphError, NotSetError
 from hipdnn_backend.model.rules import Rule
 from hipdnn_backend.model.tensor import Dims, TensorSpec, axis_order, dense_strides
@@ -43,6 +43,23 @@ class Field:
         name = _WIRE_TYPES.get(self.element) or self.element.__name__
         return f"[{name}]" if self.is_list else str(name)
 
+    @property
+    def attribute_type(self) -> str:
+        """The C enumerator of its elements' type on a descriptor."""
+        if self.element in SPELLINGS:
+            return SPELLINGS[self.element].attribute_type
+        return f"HIPDNN_TYPE_{_ATTRIBUTE_TYPES[self.element]}"
+
+
+_ATTRIBUTE_TYPES: dict[Any, str] = {
+    TensorSpec: "BACKEND_DESCRIPTOR",
+    int: "INT64",
+    Int32: "INT32",
+    float: "FLOAT",
+    bool: "BOOLEAN",
+    str: "CHAR",
+    bytes: "CHAR",
+}
 
 _WIRE_TYPES: dict[Any, str] = {
     TensorSpec: "long",
