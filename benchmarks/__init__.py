@@ -1,0 +1,1 @@
+"""Timings beside PyTorch and cuDNN. Run a module with `python -m benchmarks.NAME --help`."""
