@@ -1,0 +1,50 @@
+"""Quantization with a scale for each block."""
+
+from hipdnn_backend.model import TYPES, BlockScaleDequantize, BlockScaleQuantize, DataType, Dims
+from hipdnn_plugin_sdk.sizes import ceil_div
+from hipdnn_providers.compiler.index import Shape
+from hipdnn_providers.compiler.ir import Value, apply, clamp, where
+from hipdnn_providers.compiler.lowering.context import Lowering, lowers
+from hipdnn_providers.compiler.numbers import convert, round_up
+from hipdnn_providers.compiler.tensors import reduce, reshape, view
+
+
+def _per_element(scale: Value, shape: Shape, blocks: Dims) -> Value:
+    return view(scale, shape, lambda i: [n // block for n, block in zip(i, blocks, strict=True)])
+
+
+@lowers(BlockScaleDequantize)
+def dequantize(node: BlockScaleDequantize, lowering: Lowering) -> None:
+    x, scale = lowering.read(node.x), lowering.read(node.scale)
+    for given, size, block in zip(scale.shape, x.shape, node.blocks, strict=True):
+        lowering.require_equal(given, ceil_div(size, block))
+    if node.is_negative_scale:
+        scale = apply("pow", 2, -scale)
+    lowering.write(node.y, x * _per_element(scale, x.shape, node.blocks))
+
+
+@lowers(BlockScaleQuantize)
+def quantize(node: BlockScaleQuantize, lowering: Lowering) -> None:
+    x, axis, block = lowering.read(node.x), node.block_axis, node.block_size
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    block_count = ceil_div(length, block)
+    is_whole = isinstance(length, int) and length % block == 0
+    grouped = view(
+        abs(x),
+        (*before, block_count, block, *after),
+        lambda i: [*i[:axis], i[axis] * block + i[axis + 1], *i[axis + 2 :]],
+        fill=None if is_whole else 0,
+    )
+    peak = reshape(reduce("max", grouped, [axis + 1]), (*before, block_count, *after))
+    target = TYPES[node.y.data_type]
+    top = min(target.largest, TYPES[x.data_type].largest)
+    lowering.write(node.scale, round_up(apply("exact_div", peak, top), node.scale.data_type))
+
+    scale = convert(lowering.stored(node.scale), x.data_type)
+    if node.scale.data_type is DataType.FP8_E8M0:
+        y = x * _per_element(apply("exact_div", 1, scale), x.shape, node.blocks)
+    else:
+        scale = _per_element(scale, x.shape, node.blocks)
+        y = where(scale.equals(0), 0, apply("exact_div", x, scale))
+    # Narrower types saturate by themselves.
+    lowering.write(node.y, clamp(y, -top, top) if target.bits > 8 else y)

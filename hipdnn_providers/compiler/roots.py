@@ -1,0 +1,136 @@
+"""Choosing the roots: the values that a kernel computes for their own sake.
+
+Every other value is computed again wherever it is read. A root costs nothing while its readers
+share its kernel; otherwise it goes through memory.
+"""
+
+from dataclasses import dataclass
+
+from hipdnn_backend.model import TYPES
+from hipdnn_providers.compiler.index import Coordinates, axes_of, coordinates_of
+from hipdnn_providers.compiler.inline import Inliner, load_element
+from hipdnn_providers.compiler.ir import Value, postorder
+from hipdnn_providers.compiler.kernel import Operand
+from hipdnn_providers.compiler.lowering.context import Program
+
+# Past these, an expression is cut: kernels take a bounded number of arguments, and compile time
+# grows faster than their length.
+_MOST_SOURCES = 48
+_GREATEST_DEPTH = 1024
+# Up to here, computing a value again beats writing and reading it.
+_CHEAP_OPERATIONS = 16
+
+
+@dataclass(frozen=True)
+class Expression:
+    """What computing a value in place takes."""
+
+    sources: tuple[Value, ...] = ()
+    """The inputs and roots that it reads."""
+    operations: int = 0
+    """Counted as a tree, so too many where parts are shared."""
+    depth: int = 0
+
+    @property
+    def bytes_read(self) -> int:
+        return sum(source.byte_count for source in self.sources)
+
+
+class Roots:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.order = list(postorder(program.outputs))
+        self.chosen = set(program.outputs)
+        self.chosen.update(v for v in self.order if v.op in ("reduce", "result", "materialize"))
+        self.expressions: dict[Value, Expression] = {}
+        self.owners: dict[Value, Value | None] = {}
+        """The one root that reads each value, or None if several do."""
+
+        self._measure()
+        for call in self.order:
+            if call.op == "anchor":
+                for position, operand in enumerate(call.args):
+                    self._root_operand(operand, call.attr.takes_prologue(position))
+        self._measure()
+        self._root_shared_values()
+        self._measure()
+
+    def _measure(self) -> None:
+        """Describe each value's expression, cutting those that are too large or read too often."""
+        views: dict[Value, int] = {}
+        for value in self.order:
+            if value.op == "view" and _may_repeat(value):
+                views[value.args[0]] = views.get(value.args[0], 0) + 1
+        for value in self.order:
+            parts = [self._as_read(arg) for arg in value.args]
+            found = self.expressions[value] = Expression(
+                tuple(dict.fromkeys(source for part in parts for source in part.sources)),
+                min(sum(part.operations for part in parts) + (value.op != "view"), 2**30),
+                max((part.depth for part in parts), default=0) + 1,
+            )
+            is_large = len(found.sources) > _MOST_SOURCES or found.depth > _GREATEST_DEPTH
+            is_reread = views.get(value, 0) > 1 and found.operations > _CHEAP_OPERATIONS
+            if (is_large or is_reread) and value.op != "anchor":
+                self.chosen.add(value)
+
+    def _as_read(self, value: Value) -> Expression:
+        if value.op == "input" or value in self.chosen:
+            return Expression((value,))
+        return self.expressions[value] if value.args else Expression()
+
+    def _root_operand(self, operand: Value, takes_prologue: bool) -> None:
+        """See that a main loop finds its operand in memory, as a strided view."""
+        expression = self._as_read(operand)
+        if operand.volume == 1 and not expression.sources:
+            return
+        are_inputs = all(source.op == "input" for source in expression.sources)
+        if takes_prologue and are_inputs and 0 < expression.bytes_read < operand.byte_count:
+            return
+        base = operand
+        while base.op == "view" and base not in self.chosen:
+            base = base.args[0]
+        if not self._is_strided_view(operand, base):
+            self.chosen.add(operand)
+        elif base.op != "input":
+            self.chosen.add(base)
+
+    def _is_strided_view(self, operand: Value, base: Value) -> bool:
+        def read(source: Value, coordinates: Coordinates, guard: Value) -> Value:
+            return load_element(self._program.buffer(source), coordinates, guard)
+
+        axes = axes_of(operand.shape)
+        inliner = Inliner(lambda value: value is base or value in self.chosen, read)
+        element = inliner.element(operand, coordinates_of(axes))
+        return Operand(axes, element).strided is not None
+
+    def _root_shared_values(self) -> None:
+        widest_reader: dict[Value, int] = {}
+        for value in reversed(self.order):
+            is_shared = value in self.owners and self.owners[value] is None
+            is_candidate = is_shared and value in self._program.tensors and bool(value.args)
+            if is_candidate and value.volume >= widest_reader[value] and not self._is_cheap(value):
+                self.chosen.add(value)
+            is_root = value in self.chosen or value.op == "anchor"
+            owner = value if is_root else self.owners[value]
+            width = value.volume if is_root else max(value.volume, widest_reader[value])
+            for arg in value.args:
+                if self.owners.setdefault(arg, owner) is not owner:
+                    self.owners[arg] = None
+                widest_reader[arg] = max(widest_reader.get(arg, 0), width)
+
+    def _is_cheap(self, value: Value) -> bool:
+        expression = self.expressions[value]
+        if not expression.operations:
+            return True
+        # By the time a later kernel computed it again, an output in place might have replaced it.
+        if any(source in self._program.overwritable for source in expression.sources):
+            return False
+        streams = [source for source in expression.sources if source.volume * 8 > value.volume]
+        stream_bits = sum(TYPES[source.data_type].bits for source in streams)
+        is_small = expression.operations <= _CHEAP_OPERATIONS
+        return is_small and stream_bits <= TYPES[value.data_type].bits
+
+
+def _may_repeat(view: Value) -> bool:
+    """Whether a view may be one tap of a window, rather than a new arrangement of its source."""
+    return view.volume != view.args[0].volume or view.attr.fill is not None

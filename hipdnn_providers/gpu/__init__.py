@@ -1,0 +1,9 @@
+"""TRITON_ENGINE: the compiler's kernels as Triton source, for AMD and NVIDIA GPUs.
+
+engine      what the SDK calls; light to import
+emit        a graph's kernels as drafts, through `loops` or a registered main loop
+tiling      how a loop kernel is cut into tiles
+tile        Values spelled over a tile (`spelling` has the elementwise ones)
+source      a kernel's text and parameters
+toolchain   drafts compiled and linked into a launch list
+"""

@@ -1,0 +1,198 @@
+"""A Triton kernel's text and parameters, built line by line.
+
+The text holds no user's name and, but for what an emitter writes out, no size. Graphs that differ
+only in those share one compiled kernel.
+"""
+
+import contextlib
+import re
+import textwrap
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import TYPES, DataType, TensorSpec
+from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk.launch import Argument, HostScalar, Integer, LaunchReport
+from hipdnn_plugin_sdk.sizes import Size, declared, division_constants
+from hipdnn_providers.compiler.kernel import Buffer
+from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
+
+VECTOR_BYTES = 16
+# A flat position may pass a size by most of a tile before its mask is applied.
+LARGEST_NARROW_SIZE = 2**31 - 2**20
+
+_IMPORTS = (
+    "import triton\nimport triton.language as tl\nfrom triton.language.extra import libdevice\n"
+)
+_SIGNATURE_TYPES = {
+    DataType.DOUBLE: "fp64",
+    DataType.FLOAT: "fp32",
+    DataType.HALF: "fp16",
+    DataType.BFLOAT16: "bf16",
+    DataType.INT64: "i64",
+    DataType.INT32: "i32",
+    DataType.INT8: "i8",
+}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    """As a Triton signature spells it."""
+    multiple_of: int = 1
+    """A promise: of a pointer's bytes, or of an integer's value."""
+    is_near: bool = False
+    """A promise that the pointer's offsets are within 2 GiB and not negative."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that decides a compiled kernel, given the target."""
+
+    name: str
+    text: str
+    parameters: tuple[Parameter, ...]
+    warps: int
+    stages: int
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A launch whose kernel is not yet compiled, nor its workspace placed."""
+
+    program: Program
+    arguments: tuple[Buffer | Argument, ...]
+    grid: tuple[Size, Size, Size]
+    starts_early: bool
+    report: LaunchReport
+
+
+def compute_capability(target: Target) -> int:
+    """NVIDIA's number for the architecture, such as 90; 0 for another vendor's."""
+    return int(target.arch.removeprefix("sm_")) if target.kind == "cuda" else 0
+
+
+@dataclass
+class Source:
+    name: str
+    target: Target
+    knobs: Knobs
+    _lines: list[str] = field(default_factory=list)
+    _depth: int = 1
+    _counts: dict[str, int] = field(default_factory=dict)
+    _named: dict[Hashable, str] = field(default_factory=dict)
+    _parameters: list[tuple[Parameter, Buffer | Argument]] = field(default_factory=list)
+    _helpers: dict[str, None] = field(default_factory=dict)
+    _labels: dict[str, str] = field(default_factory=dict)
+
+    def fresh(self, hint: str) -> str:
+        self._counts[hint] = self._counts.get(hint, -1) + 1
+        return f"{hint}_{self._counts[hint]}"
+
+    def line(self, text: str) -> None:
+        """Add statements. Text of several lines may be indented as a whole."""
+        lines = textwrap.dedent(text).strip("\n").splitlines()
+        self._lines += ["    " * self._depth + line for line in lines]
+
+    def assign(self, expression: str, hint: str = "v") -> str:
+        name = self.fresh(hint)
+        self.line(f"{name} = {expression}")
+        return name
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        """The body of a `for` or `if`."""
+        self.line(f"{header}:")
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def helper(self, definition: str) -> None:
+        """Add a function for the kernel to call, once however often it is given."""
+        self._helpers[f"@triton.jit\n{textwrap.dedent(definition).strip()}\n"] = None
+
+    def _parameter(self, parameter: Parameter, argument: Buffer | Argument) -> str:
+        self._parameters.append((parameter, argument))
+        return parameter.name
+
+    def pointer(self, buffer: Buffer) -> str:
+        """The parameter for a buffer. Booleans and the narrow floats arrive as uint8."""
+        if buffer not in self._named:
+            name = self._named[buffer] = self.fresh("tensor")
+            self._labels[name] = buffer.name
+            kind = "*" + _SIGNATURE_TYPES.get(buffer.data_type, "u8")
+            alignment = min(buffer.alignment & -buffer.alignment, VECTOR_BYTES)
+            is_near = not buffer.needs_wide_offsets and min(map(declared, buffer.strides)) >= 0
+            self._parameter(Parameter(name, kind, alignment, is_near), buffer)
+        return self._named[buffer]
+
+    def scalar(self, tensor: TensorSpec) -> str:
+        """The parameter for a host scalar. A type under 32 bits arrives as an integer's bits."""
+        if tensor not in self._named:
+            name = self._named[tensor] = self.fresh("scalar")
+            self._labels[name] = tensor.name
+            bits = TYPES[tensor.data_type].bits
+            kind = _SIGNATURE_TYPES[tensor.data_type] if bits >= 32 else f"u{bits}"
+            self._parameter(Parameter(name, kind), HostScalar(tensor.uid, bits // 8))
+        return self._named[tensor]
+
+    def integer(
+        self, size: Size, hint: str = "size", *, multiple_of: int = 1, is_wide: bool = False
+    ) -> str:
+        """A new integer parameter. The compiler is told of `multiple_of` only where that holds."""
+        bits = 64 if is_wide or abs(declared(size)) > LARGEST_NARROW_SIZE else 32
+        promise = multiple_of if isinstance(size, int) and size % multiple_of == 0 else 1
+        return self._parameter(
+            Parameter(self.fresh(hint), f"i{bits}", promise), Integer(size, bits)
+        )
+
+    def divide(self, numerator: str, divisor: Size, *, is_wide: bool = False) -> str:
+        """`numerator // divisor` for a numerator that is not negative, without a division.
+
+        The divisor becomes parameters; write `//` for one that the kernel is specialised on.
+        """
+        if is_wide or declared(divisor) > LARGEST_NARROW_SIZE:
+            return self.assign(f"{numerator} // {self.integer(divisor, is_wide=True)}", "quotient")
+        multiplier, shift = division_constants(divisor)
+        magic = self._parameter(Parameter(self.fresh("magic"), "u32"), Integer(multiplier))
+        unsigned = f"({numerator}).to(tl.uint32)"
+        high = f"(({unsigned}.to(tl.uint64) * {magic}.to(tl.uint64)) >> 32).to(tl.uint32)"
+        bits = self._parameter(Parameter(self.fresh("shift"), "u32"), Integer(shift))
+        return self.assign(f"(({high} + {unsigned}) >> {bits}).to(tl.int32)", "quotient")
+
+    def draft(
+        self,
+        grid: Sequence[Size],
+        warps: int,
+        *,
+        stages: int = 1,
+        nodes: tuple[int, ...],
+        strategy: str,
+        bytes_moved: int,
+    ) -> Draft:
+        starts_early = bool(self.knobs[EARLY_LAUNCH.name]) and compute_capability(self.target) >= 90
+        opening = ["    tl.extra.cuda.gdc_wait()", "    tl.extra.cuda.gdc_launch_dependents()"]
+        parameters = tuple(parameter for parameter, _ in self._parameters)
+        names = textwrap.wrap(", ".join(parameter.name for parameter in parameters), 96)
+        head = ["@triton.jit", f"def {self.name}(", *(f"    {part}" for part in names), "):"]
+        body = [*(opening if starts_early else []), *self._lines, ""]
+        text = "\n\n".join([_IMPORTS, *self._helpers, "\n".join(head + body)])
+        x, y, z = (*grid, 1, 1)[:3]
+        return Draft(
+            Program(self.name, text, parameters, warps, stages),
+            tuple(argument for _, argument in self._parameters),
+            (x, y, z),
+            starts_early,
+            LaunchReport(nodes, strategy, bytes_moved, self._labelled(text)),
+        )
+
+    def _labelled(self, text: str) -> str:
+        """The text for people to read, with what is plain of each tensor's name."""
+
+        def label(match: re.Match[str]) -> str:
+            plain = "_".join(re.findall("[A-Za-z0-9]+", self._labels.get(match[0], "")))[:40]
+            return f"{match[0]}_{plain}" if plain else match[0]
+
+        return re.sub(r"\b(tensor|scalar)_\d+\b", label, text)

@@ -1,0 +1,141 @@
+"""Compiling drafts with Triton, and linking them into a launch list."""
+
+import functools
+import hashlib
+import linecache
+import struct
+import tempfile
+import threading
+from typing import Any, NamedTuple
+
+from hipdnn_backend import cache
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk import HipdnnPluginException, PluginStatus
+from hipdnn_plugin_sdk.launch import NULL, Argument, Kernel, Launch, LaunchList
+from hipdnn_plugin_sdk.sizes import declared, product
+from hipdnn_providers.compiler.kernel import Buffer
+from hipdnn_providers.compiler.memory import MemoryPlan
+from hipdnn_providers.compiler.parallel import compile_all
+from hipdnn_providers.gpu.emit import DraftPlan
+from hipdnn_providers.gpu.engine import triton_stamp
+from hipdnn_providers.gpu.source import Draft, Program, compute_capability
+
+_HEADER = struct.Struct("<QQQQ")
+_TRITON_SETTINGS = threading.Lock()
+
+
+class Binary(NamedTuple):
+    image: bytes
+    threads: int
+    shared_bytes: int
+    scratch_bytes: int
+    """Device memory that each block needs, for tensor descriptors."""
+    scratch_alignment: int
+
+
+def link(plan: DraftPlan, target: Target) -> LaunchList:
+    binaries = _binaries(list(dict.fromkeys(draft.program for draft in plan.drafts)), target)
+    # Triton's kernels end with pointers to global scratch and to a profiler's scratch.
+    arguments = [
+        (*draft.arguments, _scratch(draft, binaries[draft.program]), NULL) for draft in plan.drafts
+    ]
+    memory = MemoryPlan(arguments)
+    kernels = {
+        program: Kernel(binary.image, program.name, binary.threads, binary.shared_bytes)
+        for program, binary in binaries.items()
+    }
+    launches = tuple(
+        Launch(
+            kernels[draft.program],
+            draft.grid,
+            tuple(map(memory.argument, parts)),
+            draft.starts_early,
+            draft.report,
+        )
+        for draft, parts in zip(plan.drafts, arguments, strict=True)
+    )
+    alignment = max([16, *(binary.scratch_alignment for binary in binaries.values())])
+    return LaunchList(launches, memory.byte_count, alignment, plan.guards)
+
+
+def _scratch(draft: Draft, binary: Binary) -> Buffer | Argument:
+    count = binary.scratch_bytes * declared(product(draft.grid))
+    return Buffer("scratch", DataType.UINT8, (count,), (1,)) if count else NULL
+
+
+def _binaries(programs: list[Program], target: Target) -> dict[Program, Binary]:
+    with open(__file__, "rb") as own_source:
+        versions = (triton_stamp(), hashlib.sha256(own_source.read()).digest(), target.arch)
+    keys = {program: cache.make_key(program, *versions) for program in programs}
+    found = {}
+    for program, key in keys.items():
+        if (entry := cache.get("kernels", key)) is not None:
+            found[program] = Binary(entry[_HEADER.size :], *_HEADER.unpack_from(entry))
+    if missing := [program for program in programs if program not in found]:
+        for program, binary in zip(missing, _compile_missing(missing, target), strict=True):
+            cache.put("kernels", keys[program], _HEADER.pack(*binary[1:]) + binary.image)
+            found[program] = binary
+    for program, binary in found.items():
+        if binary.shared_bytes > target.shared_bytes:
+            raise HipdnnPluginException(
+                PluginStatus.BAD_PARAM,
+                f"with these knobs, kernel {program.name} needs {binary.shared_bytes} bytes of "
+                f"shared memory; {target.arch} has {target.shared_bytes}",
+            )
+    return found
+
+
+def _compile_missing(programs: list[Program], target: Target) -> list[Binary]:
+    import triton
+
+    # Triton insists on a cache of its own, which a damaged entry or a missing home folder breaks.
+    settings = triton.knobs.cache
+    with _TRITON_SETTINGS, tempfile.TemporaryDirectory() as folder, settings.scope():
+        settings.dir = folder
+        return compile_all(functools.partial(_compile, target=target), programs)
+
+
+def load_function(program: Program) -> Any:
+    """The program as a Triton function."""
+    # Triton reads a function's source back, and finds text with no file only in the line cache.
+    name = f"<hipdnn-{hashlib.sha256(program.text.encode()).hexdigest()[:16]}>"
+    linecache.cache[name] = (len(program.text), None, program.text.splitlines(True), name)
+    namespace: dict[str, Any] = {"__name__": "hipdnn_kernel"}
+    exec(compile(program.text, name, "exec"), namespace)
+    return namespace[program.name]
+
+
+def compile_program(program: Program, target: Target) -> Any:
+    """Triton's compiled kernel, with its assembly and metadata."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    promises = {}
+    for position, parameter in enumerate(program.parameters):
+        hints = [["tt.divisibility", parameter.multiple_of]] if parameter.multiple_of > 1 else []
+        if parameter.is_near and target.kind == "hip":
+            hints.append(["tt.pointer_range", 32])
+        promises[position,] = hints
+    signature = {parameter.name: parameter.type for parameter in program.parameters}
+    options = {"num_warps": program.warps, "num_stages": program.stages, "enable_fp_fusion": True}
+    if target.kind == "cuda":
+        options["enable_reflect_ftz"] = False
+    return triton.compile(
+        ASTSource(load_function(program), signature, {}, promises),
+        target=GPUTarget(target.kind, compute_capability(target) or target.arch, target.warp_size),
+        options=options,
+    )
+
+
+def _compile(program: Program, target: Target) -> Binary:
+    compiled = compile_program(program, target)
+    about = compiled.metadata
+    return Binary(
+        compiled.kernel,
+        about.num_warps * target.warp_size,
+        about.shared,
+        getattr(about, "global_scratch_size", 0),
+        getattr(about, "global_scratch_align", 1),
+    )
