@@ -65,15 +65,19 @@ def store_ranking(device: bytes, graph: bytes, engine_ids: bytes) -> bytes:
     return b"stored" if cache.put("rankings", key, engine_ids) else b""
 
 
+def stored_ranking(graph: GraphSpec, device: str) -> list[int]:
+    if cache.is_set("HIPDNN_DISABLE_EXACT_ENGINE_CACHE"):
+        return []
+    return list(array("q", cache.get("rankings", _ranking_key(device.encode(), graph)) or b""))
+
+
 def configured_order(device: bytes, serialized_graph: bytes, engine_ids: bytes) -> bytes:
     """Called from C: the candidates, with a rule's engine first and then the ranked ones.
 
     The answer is empty if neither speaks of any candidate.
     """
     graph = _best_form(wire.read_graph(serialized_graph))
-    preferred = _engines_by_rule(graph)
-    if not cache.is_set("HIPDNN_DISABLE_EXACT_ENGINE_CACHE"):
-        preferred += array("q", cache.get("rankings", _ranking_key(device, graph)) or b"")
+    preferred = _engines_by_rule(graph) + stored_ranking(graph, device.decode())
     candidates = array("q", engine_ids)
     first = [engine for engine in preferred if engine in candidates]
     return array("q", dict.fromkeys([*first, *candidates])).tobytes() if first else b""

@@ -28,7 +28,6 @@ typedef struct {
 
 struct HipdnnEnginePluginHandle {
     const device *device;
-    void *stream;
 };
 
 struct HipdnnEnginePluginExecutionContext {
@@ -117,10 +116,12 @@ static plugin_status destroy(void *self, plugin_handle handle)
     return SUCCESS;
 }
 
+/* Each execute is given its stream. */
 static plugin_status set_stream(void *self, plugin_handle handle, hipStream_t stream)
 {
     (void)self;
-    handle->stream = stream;
+    (void)handle;
+    (void)stream;
     return SUCCESS;
 }
 
@@ -307,10 +308,11 @@ static plugin_status execute_in_python(void *opaque, const execution *call, byte
 
 static plugin_status execute(void *self, plugin_handle handle, plugin_context context,
                              void *workspace, const hipdnnPluginDeviceBuffer_t *buffers,
-                             uint32_t count, const pyhipdnnOverrides_t *overrides)
+                             uint32_t count, const pyhipdnnOverrides_t *overrides,
+                             hipStream_t stream)
 {
     (void)self;
-    const execution call = {handle->stream, workspace, buffers, count, overrides};
+    const execution call = {stream, workspace, buffers, count, overrides};
     return program_execute(context->program, handle->device, &call, execute_in_python, context,
                            message);
 }
@@ -424,7 +426,7 @@ bool bridge_open(const char *path, struct engine_plugin *plugin, char *error)
         .create_context = create_context,
         .destroy_context = destroy_context,
         .context_workspace_size = context_workspace_size,
-        .execute = execute,
+        .execute_on_stream = execute,
         .takes_overrides = true,
         .checks_buffers = true,
         .engine_name = engine_name,

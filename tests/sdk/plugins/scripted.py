@@ -1,0 +1,3 @@
+from tests.sdk.scripted import ScriptedEngine
+
+ENGINES = [ScriptedEngine]
