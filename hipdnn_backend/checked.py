@@ -144,8 +144,18 @@ class Handle(_Resource):
                 else lib.HIPDNN_PLUGIN_LOADING_ADDITIVE
             )
             check(lib.pyhipdnnCreateWithPlugins(made, name, len(paths), paths, mode))
-        self.pointer = ffi.gc(made[0], lib.hipdnnDestroy)
-        self.device_name = decode_text(fetch(lib.pyhipdnnGetDevice, "const char *", self.pointer))
+        self._hold(ffi.gc(made[0], lib.hipdnnDestroy))
+
+    @classmethod
+    def borrow(cls, address: int) -> Self:
+        """A handle that other code made, and will destroy."""
+        self = cls.__new__(cls)
+        self._hold(ffi.gc(ffi.cast("hipdnnHandle_t", address), lambda pointer: None))
+        return self
+
+    def _hold(self, pointer: Any) -> None:
+        self.pointer = pointer
+        self.device_name = decode_text(fetch(lib.pyhipdnnGetDevice, "const char *", pointer))
 
     @property
     def device(self) -> "Device":

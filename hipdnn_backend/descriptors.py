@@ -22,6 +22,7 @@ from hipdnn_backend.checked import (
 from hipdnn_backend.lowering import attach, lower
 
 __all__ = [
+    "LAST_RESORT",
     "Config",
     "Engine",
     "KnobInfo",
@@ -29,6 +30,7 @@ __all__ = [
     "Plan",
     "attach",
     "build_plan",
+    "choose_engine",
     "decline_reasons",
     "load_graph",
     "load_plan",
@@ -46,7 +48,7 @@ _CHAR = lib.HIPDNN_TYPE_CHAR
 _DESCRIPTOR = lib.HIPDNN_TYPE_BACKEND_DESCRIPTOR
 _INT64 = lib.HIPDNN_TYPE_INT64
 _POINTER = "hipdnnBackendDescriptor_t"
-_LAST_RESORT = "REFERENCE_ENGINE"
+LAST_RESORT = "REFERENCE_ENGINE"
 
 
 def load_graph(data: bytes, handle: Handle | None = None) -> Descriptor:
@@ -315,7 +317,8 @@ class NoEngineError(HipdnnError):
         return cls(lib.HIPDNN_STATUS_NOT_SUPPORTED, "\n".join(lines))
 
 
-def _choose_engine(handle: Handle, graph: Descriptor) -> Engine:
+def choose_engine(handle: Handle, graph: Descriptor) -> Engine:
+    """The graph's preferred engine if that applies, else the best one."""
     preferred = graph.get_one(lib.HIPDNN_ATTR_OPERATIONGRAPH_PREFERRED_ENGINE_ID_EXT, _INT64)
     if preferred is not None:
         # A preference is only that: the graph may have been saved where other engines exist.
@@ -324,10 +327,10 @@ def _choose_engine(handle: Handle, graph: Descriptor) -> Engine:
     ranked = rank_engines(graph, 1)
     if not ranked:
         raise NoEngineError.explaining(handle, graph)
-    if ranked[0].name == _LAST_RESORT:
+    if ranked[0].name == LAST_RESORT:
         reasons = decline_reasons(handle, graph).items()
         if declined := "".join(f"\n  {name}: {reason}" for name, reason in reasons if reason):
-            warnings.warn(f"using the slow {_LAST_RESORT}, because:{declined}", stacklevel=3)
+            warnings.warn(f"using the slow {LAST_RESORT}, because:{declined}", stacklevel=3)
     return ranked[0]
 
 
@@ -342,5 +345,5 @@ def build_plan(
     The graph has been finalized with this handle.
     """
     if engine is None:
-        return Config(_choose_engine(handle, graph), knobs).build()
+        return Config(choose_engine(handle, graph), knobs).build()
     return Config(Engine.create(graph, handle.engine_id(engine)), knobs).build()

@@ -6,14 +6,14 @@ from hipdnn_backend.model import GraphSpec
 
 __all__ = ["decode", "encode", "read_graph", "split_plan", "write_graph"]
 
-_CONTAINER = "SerializedGraphAndPlan"
+CONTAINER = "SerializedGraphAndPlan"
 
 
 def split_plan(data: bytes) -> tuple[bytes, bytes]:
     """The graph and the plan of a graph-and-plan file. A plain graph has an empty plan."""
-    if not has_identifier(_CONTAINER, data):
+    if not has_identifier(CONTAINER, data):
         return data, b""
-    container = decode(_CONTAINER, data)
+    container = decode(CONTAINER, data)
     return container["graph_blob"], container["plan_blob"]
 
 

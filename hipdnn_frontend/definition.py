@@ -1,0 +1,201 @@
+"""A graph's content: its settings, nodes and tensors, and their validation."""
+
+import copy
+from typing import Any, Self, TypeVar
+
+from hipdnn_backend import model
+from hipdnn_backend.model import DataType, GraphSpec, TensorSpec
+from hipdnn_backend.model.errors import require
+from hipdnn_backend.model.graph import MAX_NODES
+from hipdnn_backend.names import hash_name
+from hipdnn_frontend import inference
+from hipdnn_frontend.arguments import flag, instance, integer, text
+from hipdnn_frontend.attributes.base import Attributes, accessor_names
+from hipdnn_frontend.attributes.classes import class_for
+from hipdnn_frontend.data_types import as_data_type
+from hipdnn_frontend.errors import action, query
+from hipdnn_frontend.inference import Defaults, Inference, Node
+from hipdnn_frontend.tensor import Tensor, from_spec, tensor_like
+
+AttributesT = TypeVar("AttributesT", bound=Attributes)
+
+
+def engine_id_of(engine: int | str) -> int:
+    return hash_name(engine) if isinstance(engine, str) else integer(engine)
+
+
+class Definition:
+    def __init__(self) -> None:
+        self._name = ""
+        self._defaults = Defaults()
+        self._preferred_engine_id: int | None = None
+        self._is_override_shape_enabled = False
+        self._nodes: list[Node] = []
+
+    def get_name(self) -> str:
+        return self._name
+
+    def set_name(self, name: str) -> Self:
+        self._name = text(name)
+        return self
+
+    def get_io_data_type(self) -> DataType:
+        return self._defaults.io
+
+    def set_io_data_type(self, data_type: Any) -> Self:
+        """The type of tensors that set none and are not virtual."""
+        self._defaults = self._defaults._replace(io=as_data_type(data_type))
+        return self
+
+    def get_intermediate_data_type(self) -> DataType:
+        return self._defaults.intermediate
+
+    def set_intermediate_data_type(self, data_type: Any) -> Self:
+        """The type of virtual tensors that set none."""
+        self._defaults = self._defaults._replace(intermediate=as_data_type(data_type))
+        return self
+
+    def get_compute_data_type(self) -> DataType:
+        return self._defaults.compute
+
+    def set_compute_data_type(self, data_type: Any) -> Self:
+        """The compute type of nodes that set none."""
+        self._defaults = self._defaults._replace(compute=as_data_type(data_type))
+        return self
+
+    def get_preferred_engine_id_ext(self) -> int | None:
+        return self._preferred_engine_id
+
+    def set_preferred_engine_id_ext(self, engineId: int | str | None = None) -> Self:
+        """By id or name. If that engine does not apply, the best one that does is used."""
+        self._preferred_engine_id = None if engineId is None else engine_id_of(engineId)
+        return self
+
+    def get_override_shape_enabled(self) -> bool:
+        return self._is_override_shape_enabled
+
+    def set_override_shape_enabled(self, enabled: bool) -> Self:
+        """Makes the declared dims maxima, below which each execution may choose its own."""
+        self._is_override_shape_enabled = flag(enabled)
+        return self
+
+    @staticmethod
+    def tensor(tensor: Tensor) -> Tensor:
+        """A copy of the description."""
+        return copy.copy(instance(tensor, Tensor))
+
+    @staticmethod
+    def tensor_like(tensor: Any, name: str = "") -> Tensor:
+        """The description of a `Tensor` or an array, with no uid.
+
+        A host array of one element becomes a scalar that is passed by value at each execution.
+        """
+        return tensor_like(tensor, name)
+
+    def get_nodes(self) -> list[Attributes]:
+        """The graph's own attribute objects, with their operands set."""
+        return [node.attributes for node in self._nodes]
+
+    def get_tensors(self) -> list[Tensor]:
+        """Every tensor that a node uses, in order of first use."""
+        return inference.tensors_of(self._nodes)
+
+    @action
+    def checkNoDuplicateTensorIds(self) -> None:
+        inference.choose_uids(self.get_tensors())
+
+    @action
+    def topologicallySortGraph(self) -> None:
+        self._nodes = inference.sorted_nodes(self._nodes)
+        inference.check_connected(self._nodes)
+
+    @action
+    def validate(self) -> None:
+        """Checks the graph by hipDNN's rules, and infers what its tensors lack."""
+        if self._nodes:
+            self._infer(as_upstream=True)
+
+    @query
+    def to_spec(self) -> GraphSpec:
+        """The graph as engines see it. Validates it and assigns uids."""
+        return self._assign_uids()[0]
+
+    def _assign_uids(self) -> tuple[GraphSpec, dict[Tensor, int]]:
+        spec, uids = self._infer(as_upstream=False)
+        for tensor, uid in uids.items():
+            tensor._uid = uid
+        return spec, uids
+
+    def _infer(self, *, as_upstream: bool) -> tuple[GraphSpec, dict[Tensor, int]]:
+        require(self._nodes, "the graph has no operations")
+        require(len(self._nodes) <= MAX_NODES, f"the graph has more than {MAX_NODES} nodes")
+        uids = inference.choose_uids(self.get_tensors())
+        self._nodes = inference.sorted_nodes(self._nodes)
+        if as_upstream:
+            inference.check_connected(self._nodes)
+        spec = GraphSpec(
+            nodes=tuple(map(Inference(uids, self._defaults, as_upstream).complete, self._nodes)),
+            name=self._name,
+            compute_data_type=self._defaults.compute,
+            intermediate_data_type=self._defaults.intermediate,
+            io_data_type=self._defaults.io,
+            preferred_engine_id=self._preferred_engine_id,
+            is_override_shape_enabled=self._is_override_shape_enabled,
+        )
+        return spec.validated(), uids
+
+    def _add(self, kind: type[AttributesT], attributes: AttributesT, **inputs: Any) -> AttributesT:
+        """Appends a copy of `attributes` with these inputs, and with its required outputs new."""
+        node = kind.__new__(kind)
+        vars(node).update(vars(instance(attributes, kind)))
+        node.name = node.name or f"{kind.NODE_PREFIX}_{len(self._nodes)}"
+        for port in kind.KIND.PORTS:
+            if port.name in inputs:
+                given = inputs[port.name]
+                if port.is_list:
+                    setattr(node, port.name, tuple(instance(each, Tensor) for each in given))
+                elif given is not None or port.presence == "required":
+                    setattr(node, port.name, instance(given, Tensor))
+            elif port.role == "output" and port.presence == "required":
+                self._new_output(node, port.name)
+        for port, tensor in node._ports("input"):
+            if not tensor._name:
+                label = accessor_names(kind.KIND, port)[1].removeprefix("get_")
+                tensor._name = f"{node.name}::{label.replace('input_', 'in_').upper()}"
+        self._nodes.append(Node(node, self._defaults))
+        return node
+
+    @staticmethod
+    def _new_output(node: Attributes, port: str, *, wanted: object = True) -> Any:
+        """Sets a port to a new virtual tensor if it is `wanted`, and otherwise to None."""
+        tensor = None
+        if wanted:
+            tensor = Tensor()
+            tensor._name = f"{node.name}::{port.upper()}"
+            tensor._is_virtual = True
+        setattr(node, port, tensor)
+        return tensor
+
+    def _load(self, spec: GraphSpec) -> None:
+        """Replaces the content, or raises and leaves it as it was."""
+        tensors: dict[int, Tensor] = {}
+
+        def lift(used: TensorSpec) -> Tensor:
+            if used.uid not in tensors:
+                tensors[used.uid] = from_spec(used, used.ragged_offset and lift(used.ragged_offset))
+            return tensors[used.uid]
+
+        defaults = Defaults(spec.compute_data_type, spec.intermediate_data_type, spec.io_data_type)
+        nodes = []
+        for stored in map(model.from_wire_form, spec.nodes):
+            node = class_for(type(stored))()
+            vars(node).update(vars(stored))
+            for port in stored.PORTS:
+                if held := getattr(stored, port.name):
+                    setattr(node, port.name, tuple(map(lift, held)) if port.is_list else lift(held))
+            nodes.append(Node(node, defaults))
+        self._name = spec.name
+        self._defaults = defaults
+        self._preferred_engine_id = spec.preferred_engine_id
+        self._is_override_shape_enabled = spec.is_override_shape_enabled
+        self._nodes = nodes
