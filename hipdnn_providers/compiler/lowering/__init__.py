@@ -9,7 +9,9 @@ from hipdnn_providers.compiler.ir import ELEMENTWISE, Value, postorder
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.lowering import (  # noqa: F401 (they register their rules)
     block_scale,
+    convolution,
     extensions,
+    matmul,
     norms,
     pointwise,
     reduction,
