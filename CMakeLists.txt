@@ -79,6 +79,8 @@ write_basic_package_version_file(hipdnn_backendConfigVersion.cmake COMPATIBILITY
 install(EXPORT package FILE hipdnn_backendConfig.cmake DESTINATION ${PACKAGE_FOLDER})
 install(FILES ${PROJECT_BINARY_DIR}/hipdnn_backendConfigVersion.cmake DESTINATION ${PACKAGE_FOLDER})
 
+add_subdirectory(test_plugins)
+
 # ---- Python extension modules
 
 # python_module(PACKAGE NAME SOURCES...) builds PACKAGE/NAME.abi3.so, linked to the backend.

@@ -1,4 +1,4 @@
-"""The attribute rows and rules of every operation, the enums' numberings, and enumerators' names."""
+"""Every operation's attribute rows and rules, the enums' numberings, and enumerators' names."""
 
 from collections.abc import Iterator
 from pathlib import Path
