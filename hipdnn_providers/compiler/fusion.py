@@ -122,9 +122,12 @@ class _Fusion:
         if call not in self._calls:
             self._add_call(call, self._roots.owners.get(result))
         step = self._calls[call]
-        domain = step.domains.setdefault(result.attr, Domain(axes_of(result.shape)))
-        domain.members[result] = coordinates_of(domain.axes)
-        self._places[result] = (step, result.attr)
+        shared = call.attr.row_shape(call.args)
+        key, axes = (0, axes_of(shared)) if shared else (result.attr, axes_of(result.shape))
+        rows = frozenset(axis for axis in axes[-1:] if shared and axis.size != 1)
+        domain = step.domains.setdefault(key, Domain(axes, rows=rows))
+        domain.members[result] = coordinates_of(axes_of(result.shape))
+        self._places[result] = (step, key)
 
     def _add_call(self, call: Value, reader: Value | None) -> None:
         sources = [

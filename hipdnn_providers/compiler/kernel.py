@@ -10,6 +10,8 @@ Beside the elementwise operations, an element's Value is one of:
     fold         attr: (kind, axes); args: the body
     saved        args: a value that must be computed once, before any store of the kernel
     accumulator  attr: (anchor, result), positions in `AnchorKernel.operands` and `.epilogues`
+    placed       only as a Store's value, in a ragged buffer; args: the value, an INT64 to add to
+                 the store's offset, and a BOOLEAN without which nothing is stored
 
 Where its guard is false a load must not touch memory, and its result is not used.
 """
@@ -40,6 +42,7 @@ class Buffer:
     strides: Shape
     uid: int | None = None
     alignment: int = WORKSPACE_ALIGNMENT
+    is_ragged: bool = False
 
     @property
     def element_bytes(self) -> int:
@@ -59,7 +62,7 @@ class Buffer:
     def needs_wide_offsets(self) -> bool:
         """Whether a byte offset may not fit 32 bits. Overridden strides have no bound."""
         is_open = self.uid is not None and not all(isinstance(n, int) for n in self.strides)
-        return is_open or self.byte_count >= 2**31
+        return is_open or self.is_ragged or self.byte_count >= 2**31
 
 
 @dataclass(frozen=True)

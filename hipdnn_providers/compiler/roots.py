@@ -50,7 +50,8 @@ class Roots:
         for call in self.order:
             if call.op == "anchor":
                 for position, operand in enumerate(call.args):
-                    self._root_operand(operand, call.attr.takes_prologue(position))
+                    if not call.attr.inlines(position):
+                        self._root_operand(operand, call.attr.takes_prologue(position))
         self._measure()
         self._root_shared_values()
         self._measure()

@@ -89,7 +89,7 @@ class _StepWriter:
         for member, coordinates in domain.members.items():
             if member.op == "result":
                 call = self._step.calls.index(member.args[0])
-                value = accumulator(call, member.attr, domain.axes, member.data_type)
+                value = accumulator(call, member.attr, axes_of(member.shape), member.data_type)
             elif member.op == "reduce":
                 body = self._element(member.args[0], coordinates)
                 value = fold(member.attr[0], body, folded_axes(member, coordinates))

@@ -149,6 +149,17 @@ class Anchor:
         """Whether the loop can compute this operand from narrower data as it loads it."""
         return False
 
+    def inlines(self, operand: int) -> bool:
+        """Whether the loop takes this operand as any expression, rather than from memory."""
+        return False
+
+    def row_shape(self, operands: Sequence[Value]) -> Shape | None:
+        """Result 0's shape, if the others hold a value for each of its rows.
+
+        Such results share its epilogue, in which they can be combined.
+        """
+        return None
+
     def pairs_up(self) -> bool:
         """Whether two equal anchors with the same first operand can share one kernel."""
         return False

@@ -111,7 +111,11 @@ class Tile:
             if store.buffer.data_type is DataType.BOOLEAN:
                 value = f"{value}.to(tl.uint8)"
             address = self._address(store.buffer, store.offset, is_tensor=True)
-            mask = self.mask(store.axes, condition)
+            inside = None
+            if store.value.op == "placed":
+                start, inside = map(self.value, store.value.args[1:])
+                address = f"{address} + {start}"
+            mask = self.mask(store.axes, condition, inside)
             self.source.line(f"tl.store({address}, {value}{f', mask={mask}' if mask else ''})")
 
     def mask(self, axes: frozenset[Axis], *conditions: str | None) -> str | None:
@@ -170,7 +174,7 @@ class Tile:
                 return source.assign(f"{name}.to({register_type(value.data_type)})")
             case "scalar":
                 return source.assign(self._scalar(value))
-            case "saved":
+            case "saved" | "placed":
                 return self.value(value.args[0])
             case "fold":
                 self.fold([value])

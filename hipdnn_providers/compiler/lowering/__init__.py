@@ -8,10 +8,12 @@ from hipdnn_plugin_sdk.sizes import Size, Symbol, apply
 from hipdnn_providers.compiler.ir import ELEMENTWISE, Value, postorder
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.lowering import (  # noqa: F401 (they register their rules)
+    attention,
     block_scale,
     convolution,
     extensions,
     matmul,
+    moe,
     norms,
     pointwise,
     reduction,

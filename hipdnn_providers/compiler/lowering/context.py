@@ -125,15 +125,18 @@ class Lowering:
         symbols = (Symbol("dim", tensor.uid, axis, size) for axis, size in enumerate(tensor.dims))
         return tuple(1 if dim.declared == 1 else self._known.get(dim, dim) for dim in symbols)
 
+    def strides(self, tensor: TensorSpec) -> Shape:
+        if tensor.virtual or not self.graph.is_override_shape_enabled:
+            return tensor.strides
+        return tuple(Symbol("stride", tensor.uid, *pair) for pair in enumerate(tensor.strides))
+
     def buffer(self, tensor: TensorSpec) -> Buffer:
         """The memory of a tensor that is not virtual."""
-        dims, strides = self.dims(tensor), list[Size](tensor.strides)
-        if self.graph.is_override_shape_enabled:
-            strides = [Symbol("stride", tensor.uid, *pair) for pair in enumerate(tensor.strides)]
-            if TYPES[tensor.data_type].bits < 8:
-                what = f"the layout of packed tensor {tensor.label}"
-                dims = tuple(self.fixed(size, what) for size in dims)
-                strides = [self.fixed(stride, what) for stride in strides]
+        dims, strides = self.dims(tensor), self.strides(tensor)
+        if TYPES[tensor.data_type].bits < 8:
+            what = f"the layout of packed tensor {tensor.label}"
+            dims = tuple(self.fixed(size, what) for size in dims)
+            strides = tuple(self.fixed(stride, what) for stride in strides)
         steps = tuple(0 if size == 1 else step for size, step in zip(dims, strides, strict=True))
         return Buffer(tensor.name, tensor.data_type, dims, steps, tensor.uid, tensor.alignment)
 
@@ -172,8 +175,16 @@ class Lowering:
         pairs = zip(own, self.dims(tensor), strict=True)
         return broadcast_to(value, [wanted if size == 1 else size for size, wanted in pairs])
 
-    def write(self, tensor: TensorSpec | None, value: Value) -> None:
-        """Give an output, if the node has it, its value; that is rounded to the tensor's type."""
+    def write(
+        self,
+        tensor: TensorSpec | None,
+        value: Value,
+        place: Callable[[Value, Buffer], tuple[Value, Buffer]] | None = None,
+    ) -> None:
+        """Give an output, if the node has it, its value; that is rounded to the tensor's type.
+
+        `place` may change what is stored, and where; later nodes do not see that.
+        """
         if tensor is None:
             return
         program = self.program
@@ -192,6 +203,9 @@ class Lowering:
                 self.require_equal(given, size)
             if TYPES[tensor.data_type].bits < 8:
                 self._values[tensor.uid], value, buffer = packed_output(value, buffer)
+                self._record([value])
+            elif place is not None:
+                value, buffer = place(value, buffer)
                 self._record([value])
             program.outputs.setdefault(value, []).append(buffer)
 

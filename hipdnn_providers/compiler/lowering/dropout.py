@@ -1,0 +1,42 @@
+"""Attention's random dropout: Philox4x32-10, counted by a score's row-major position."""
+
+import math
+
+from hipdnn_backend.model import DataType
+from hipdnn_providers.compiler.index import Shape, flatten
+from hipdnn_providers.compiler.ir import Value, cast, where
+from hipdnn_providers.compiler.tensors import iota
+
+INT32, INT64 = DataType.INT32, DataType.INT64
+
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
+_SIGN = 2**31
+
+
+def _halves(number: Value) -> tuple[Value, Value]:
+    """The low and the high word."""
+    wide = cast(number, INT64)
+    return cast(wide, INT32), cast(wide >> 32, INT32)
+
+
+def _philox(counter: Value, offset: Value, seed: Value) -> tuple[Value, ...]:
+    words, keys = (*_halves(counter), *_halves(offset)), _halves(seed)
+    for _ in range(_ROUNDS):
+        (low_0, high_0), (low_1, high_1) = (
+            _halves((cast(word, INT64) & 0xFFFFFFFF) * multiplier)
+            for word, multiplier in zip(words[::2], _MULTIPLIERS, strict=True)
+        )
+        words = (high_1 ^ words[1] ^ keys[0], low_1, high_0 ^ words[3] ^ keys[1], low_0)
+        keys = (keys[0] + (_KEY_STEPS[0] - 2**32), keys[1] + (_KEY_STEPS[1] - 2**32))
+    return words
+
+
+def is_kept(shape: Shape, probability: float, seed: Value, offset: Value) -> Value:
+    place = iota(shape, lambda i: flatten(i, shape))
+    words = _philox(place >> 2, offset, seed)
+    is_odd, is_late = ((cast(place, INT32) & bit).differs(0) for bit in (1, 2))
+    word = where(is_late, where(is_odd, words[3], words[2]), where(is_odd, words[1], words[0]))
+    # Flipping the sign bit turns the unsigned comparison into a signed one.
+    return (word ^ -_SIGN) >= min(math.floor(probability * 2**32), 2**32 - 1) - _SIGN
