@@ -18,11 +18,18 @@
 /* hipdnn_backend.bridge.INTERRUPTED, in place of a status. */
 #define INTERRUPTED 255
 
-typedef struct object object;
+typedef struct python_object object;
+typedef struct python_thread_state thread_state;
 
 static struct {
     int (*is_initialized)(void);
-    int (*take_gil)(void);
+    thread_state *(*this_threads_state)(void);
+    void *(*main_interpreter)(void);
+    thread_state *(*new_state)(void *interpreter);
+    void (*restore_thread)(thread_state *state);
+    void (*clear_state)(thread_state *state);
+    void (*delete_current_state)(void);
+    int (*ensure_gil)(void);
     void (*release_gil)(int state);
     int (*holds_gil)(void);
     object *(*import)(const char *name);
@@ -36,6 +43,7 @@ static struct {
     void (*fetch_error)(object **type, object **value, object **traceback);
     void (*normalize_error)(object **type, object **value, object **traceback);
     void (*restore_error)(object *type, object *value, object *traceback);
+    void *(*save_thread)(void);
     void (*interrupt)(void);
     void (*before_fork)(void);
     void (*after_fork_in_parent)(void);
@@ -44,7 +52,13 @@ static struct {
 
 static const library_symbol symbols[] = {
     {"Py_IsInitialized", &python.is_initialized},
-    {"PyGILState_Ensure", &python.take_gil},
+    {"PyGILState_GetThisThreadState", &python.this_threads_state},
+    {"PyInterpreterState_Main", &python.main_interpreter},
+    {"PyThreadState_New", &python.new_state},
+    {"PyEval_RestoreThread", &python.restore_thread},
+    {"PyThreadState_Clear", &python.clear_state},
+    {"PyThreadState_DeleteCurrent", &python.delete_current_state},
+    {"PyGILState_Ensure", &python.ensure_gil},
     {"PyGILState_Release", &python.release_gil},
     {"PyGILState_Check", &python.holds_gil},
     {"PyImport_ImportModule", &python.import},
@@ -58,6 +72,7 @@ static const library_symbol symbols[] = {
     {"PyErr_Fetch", &python.fetch_error},
     {"PyErr_NormalizeException", &python.normalize_error},
     {"PyErr_Restore", &python.restore_error},
+    {"PyEval_SaveThread", &python.save_thread},
     {"PyErr_SetInterrupt", &python.interrupt},
     {"PyOS_BeforeFork", &python.before_fork},
     {"PyOS_AfterFork_Parent", &python.after_fork_in_parent},
@@ -75,38 +90,83 @@ static const char GUEST_MANNERS[] =
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_connected;
+static bool is_guest; /* whether the interpreter was started here */
 static _Atomic(object *) dispatch;
 
-/* A C program's fork would otherwise copy a GIL that another thread holds. Python's own fork holds
- * the GIL, and does this itself. */
-static _Thread_local bool took_gil_for_fork;
-static _Thread_local int fork_gil_state;
+/* Making a thread state takes one of the interpreter's locks without the GIL. CPython 3.11 hangs in
+ * a child that was forked at that moment, so a fork waits for this. */
+static pthread_mutex_t new_state_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static void before_fork(void)
+typedef struct {
+    thread_state *own_state; /* if the thread had none */
+    int gil_state;
+} visit;
+
+static visit take_gil(void)
 {
-    took_gil_for_fork = !python.holds_gil();
-    if (took_gil_for_fork) {
-        fork_gil_state = python.take_gil();
-        python.before_fork();
+    if (python.this_threads_state())
+        return (visit){NULL, python.ensure_gil()};
+    pthread_mutex_lock(&new_state_lock);
+    thread_state *made = python.new_state(python.main_interpreter());
+    pthread_mutex_unlock(&new_state_lock);
+    if (!made)
+        return (visit){NULL, python.ensure_gil()};
+    python.restore_thread(made);
+    return (visit){made, 0};
+}
+
+static void release_gil(visit taken)
+{
+    if (taken.own_state) {
+        python.clear_state(taken.own_state);
+        python.delete_current_state();
+    } else {
+        python.release_gil(taken.gil_state);
     }
 }
 
-static void after_fork(void (*resume)(void))
+/* A C program's fork would otherwise copy a GIL that another thread holds, or a half-started
+ * interpreter. Python's own fork holds the GIL, and does the rest itself. */
+static _Thread_local bool took_gil_for_fork;
+static _Thread_local visit fork_visit;
+
+static void before_fork(void)
 {
+    pthread_mutex_lock(&start_lock);
+    took_gil_for_fork = is_guest && !python.holds_gil();
     if (took_gil_for_fork) {
-        resume();
-        python.release_gil(fork_gil_state);
+        pthread_mutex_unlock(&start_lock);
+        fork_visit = take_gil();
+        pthread_mutex_lock(&new_state_lock);
+        python.before_fork();
     }
 }
 
 static void after_fork_in_parent(void)
 {
-    after_fork(python.after_fork_in_parent);
+    pthread_mutex_unlock(took_gil_for_fork ? &new_state_lock : &start_lock);
+    if (took_gil_for_fork) {
+        python.after_fork_in_parent();
+        release_gil(fork_visit);
+    }
 }
 
 static void after_fork_in_child(void)
 {
-    after_fork(python.after_fork_in_child);
+    /* Their holders, if any, are gone. */
+    pthread_mutex_init(&start_lock, NULL);
+    pthread_mutex_init(&new_state_lock, NULL);
+    if (took_gil_for_fork) {
+        python.after_fork_in_child();
+        /* This thread's state is now the only one, and must stay: CPython 3.11 aborts when it has
+         * to make a first one again. */
+        python.save_thread();
+    }
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 static bool initialize(void *library, const char *executable, char *error)
@@ -116,14 +176,12 @@ static bool initialize(void *library, const char *executable, char *error)
     void (*set_program_name)(const wchar_t *name);
     void (*start)(int install_signal_handlers);
     int (*run)(const char *source, void *flags);
-    void *(*save_thread)(void);
     const library_symbol needed[] = {
         {"Py_UTF8Mode", &utf8_mode},
         {"Py_DecodeLocale", &decode},
         {"Py_SetProgramName", &set_program_name},
         {"Py_InitializeEx", &start},
         {"PyRun_SimpleStringFlags", &run},
-        {"PyEval_SaveThread", &save_thread},
     };
     if (!resolve_symbols(library, needed, COUNT_OF(needed), error))
         return false;
@@ -140,8 +198,8 @@ static bool initialize(void *library, const char *executable, char *error)
     setlocale(LC_CTYPE, locale);
     free(locale);
     run(GUEST_MANNERS, NULL);
-    save_thread();
-    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+    python.save_thread();
+    is_guest = true;
     return true;
 }
 
@@ -267,7 +325,7 @@ hipdnnPluginStatus_t bridge_call(const char *function, const bridge_bytes *argum
 {
     if (!reach_interpreter(error))
         return HIPDNN_PLUGIN_STATUS_NOT_INITIALIZED;
-    int gil_state = python.take_gil();
+    visit taken = take_gil();
     /* A destructor may bring us here while an exception is on its way up. */
     object *pending[3];
     python.fetch_error(&pending[0], &pending[1], &pending[2]);
@@ -275,6 +333,6 @@ hipdnnPluginStatus_t bridge_call(const char *function, const bridge_bytes *argum
     hipdnnPluginStatus_t status = read_reply(reply, result, error);
     python.release(reply);
     python.restore_error(pending[0], pending[1], pending[2]);
-    python.release_gil(gil_state);
+    release_gil(taken);
     return status;
 }

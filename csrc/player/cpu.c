@@ -1,12 +1,13 @@
 /* The CPU as a device. Its work is done when the call returns, so there is nothing to wait for. */
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "player/runtime.h"
+#include "player/cpu_image.h"
+#include "player/cpu_pool.h"
 
 static runtime_state start(int *count, char *error)
 {
@@ -26,17 +27,32 @@ static long setting_or(int name, long otherwise)
     return value > 0 ? value : otherwise;
 }
 
+/* x86-64's feature level is part of the architecture, since a plan's code depends on it. */
+static const char *feature_level(void)
+{
+#if defined(__x86_64__)
+    /* Every processor with these has the rest of its level. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
+        !__builtin_cpu_supports("bmi2")) {
+        return "";
+    }
+    bool has_avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq");
+    return has_avx512 ? "_v4" : "_v3";
+#else
+    return "";
+#endif
+}
+
 static bool describe(device *self, char *error)
 {
     struct utsname system;
     if (uname(&system) != 0)
         return player_fail(error, "cannot identify the CPU");
-    snprintf(self->arch, sizeof self->arch, "%.31s", system.machine);
-    snprintf(self->product, sizeof self->product, "%s CPU", self->arch);
-    cpu_set_t allowed;
-    self->compute_units = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                              ? CPU_COUNT(&allowed)
-                              : (int)setting_or(_SC_NPROCESSORS_ONLN, 1);
+    snprintf(self->arch, sizeof self->arch, "%.24s%s", system.machine, feature_level());
+    snprintf(self->product, sizeof self->product, "%.24s CPU", system.machine);
+    if (!cpu_pool_size(&self->compute_units, error))
+        return false;
     self->warp_size = 1;
     self->max_threads = 1;
     /* Arm systems often report no cache sizes. */
@@ -57,6 +73,18 @@ static bool enter(const device *self, device_scope *scope, char *error)
 static void leave(const device_scope *scope)
 {
     (void)scope;
+}
+
+static bool launch(const kernel *entry, const uint32_t grid[3], void **parameters,
+                   bool starts_early, void *stream, char *error)
+{
+    (void)starts_early;
+    (void)stream;
+    if (grid[1] != 1 || grid[2] != 1)
+        return player_fail(error, "a grid on the host has one dimension");
+    cpu_kernel function;
+    memcpy(&function, &entry->function, sizeof function);
+    return cpu_pool_run(function, parameters, grid[0], error);
 }
 
 static bool synchronize(char *error)
@@ -94,6 +122,10 @@ const device_runtime cpu_runtime = {
     .describe = describe,
     .enter = enter,
     .leave = leave,
+    .load_module = cpu_image_load,
+    .find_function = cpu_image_find,
+    .unload_module = cpu_image_unload,
+    .launch = launch,
     .synchronize = synchronize,
     .event_create = event_create,
     .event_record = event_record,

@@ -7,12 +7,14 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hipdnn_backend
 from hipdnn_backend.checked import Handle, HipdnnError
 from hipdnn_backend.descriptors import build_plan, lower
 from hipdnn_backend.model import DataType, GraphBuilder, PointwiseMode
+from tests.sdk.scripted import PLUGIN_FOLDER
 
 ROOT = Path(__file__).resolve().parents[2]
 BAD_PARAM = hipdnn_backend.HIPDNN_STATUS_BAD_PARAM
@@ -81,3 +83,27 @@ def vendor_headers(vendor):
     triton = importlib.util.find_spec("triton") or pytest.skip("needs Triton's vendor headers")
     folder = Path(triton.origin).parent / "backends" / vendor / "include"
     return ["-isystem", str(folder), "-D__HIP_PLATFORM_AMD__" if vendor == "amd" else "-DUSE_CUDA"]
+
+
+def provider_source(name):
+    """A provider whose engine takes every graph and launches nothing. Methods can be appended."""
+    return f"""
+from hipdnn_plugin_sdk import Engine, LaunchList
+class Made(Engine):
+    name = {name!r}
+    def check(self, graph, context): pass
+    def build(self, graph, knobs, context): return LaunchList(())
+"""
+
+
+def run_plan_file(folder, plan, x, vendor, libraries, **environment):
+    """Runs examples/run_plan.c, where no Python can be started, and gives its output tensor."""
+    program = folder / "run_plan"
+    compile_client(ROOT / "examples/run_plan.c", program, *vendor_headers(vendor), *libraries)
+    (folder / "plan").write_bytes(plan)
+    x.tofile(folder / "x")
+    tensors = ["--in", X, folder / "x", "--out", Y, x.nbytes, folder / "y"]
+    environment |= {"HIPDNN_PYTHON": "/absent/python", "HIPDNN_PLUGIN_DIR": str(PLUGIN_FOLDER)}
+    command = [program, folder / "plan", *map(str, tensors)]
+    subprocess.run(command, env=os.environ | environment, check=True, timeout=300)
+    return np.fromfile(folder / "y", x.dtype)

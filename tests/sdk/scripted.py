@@ -7,6 +7,8 @@ from pathlib import Path
 from hipdnn_plugin_sdk import Engine
 from tests.hip_double import on_hip_double
 
+PLUGIN_FOLDER = Path(__file__).with_name("plugins")
+
 script = types.SimpleNamespace()
 
 
@@ -42,5 +44,5 @@ def reset_script(build=None, check=lambda graph: None, version=None, knobs=()):
 with_scripted_engine = functools.partial(
     on_hip_double,
     devices=2,
-    environment={"HIPDNN_PLUGIN_DIR": str(Path(__file__).with_name("plugins"))},
+    environment={"HIPDNN_PLUGIN_DIR": str(PLUGIN_FOLDER)},
 )
