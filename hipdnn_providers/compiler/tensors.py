@@ -118,7 +118,7 @@ def count(source: Value, axes: Sequence[int]) -> Value:
 
 
 def average(source: Value, axes: Sequence[int]) -> Value:
-    return reduce("add", source, axes) / count(source, axes)
+    return reduce("add", source, axes) * (1 / count(source, axes))
 
 
 def fold_identity(kind: str, data_type: DataType) -> Number:

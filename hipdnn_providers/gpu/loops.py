@@ -1,13 +1,13 @@
 """Kernels with no main loop: maps, and folds whose rows are held, looped over or split."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
+from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot, volume
 from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load
 from hipdnn_providers.compiler.moments import expand_moments
@@ -17,6 +17,9 @@ from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Draft, Source
 from hipdnn_providers.gpu.spelling import literal, pattern, register_type
 from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
 from hipdnn_providers.gpu.tiling import Dim, choose_tiling, power_of_two
+
+# In longer rows, a second exchange between warps costs more than sampling for a shift.
+_LONGEST_TWO_PASS_ROW = 8192
 
 
 def emit_loops(kernel: LoopKernel, target: Target, knobs: Knobs) -> list[Draft]:
@@ -54,11 +57,15 @@ class _Writer:
         self._target, self._knobs = target, knobs
         self._accesses = Accesses(kernel.stores)
         self.tiling = tiling = choose_tiling(kernel, self._accesses, target, knobs)
-        self._kernel = kernel = expand_moments(kernel, two_passes=tiling.is_held)
+        is_short = tiling.is_held and volume(kernel.rows) <= _LONGEST_TWO_PASS_ROW
+        self._kernel = kernel = expand_moments(kernel, two_passes=is_short)
         self._precise = precise_values(kernel.stores)
 
         roles = ["along", "block"] if tiling.block.axes else ["along"]
         roles.insert(0 if tiling.is_along_inner else len(roles), "across")
+        if tiling.across.length == 1:
+            # A row's own values are then scalars, for which Triton has no layouts to convert.
+            roles.remove("across")
         self._dims = {role: dim for dim, role in enumerate(roles)}
         self._shape = [getattr(tiling, role).length for role in roles]
         self._spare_axis = 1 + max((axis.number for axis in kernel.axes), default=0)
@@ -82,7 +89,7 @@ class _Writer:
         if tiling.across.axes:
             across = source.divide(along, tiles_along)
             along = source.assign(f"{along} - {across} * {source.integer(tiles_along)}", "block")
-        spans = self._span(source, "across", across), self._span(source, "along", along)
+        spans = self.span(source, "across", across), self.span(source, "along", along)
         tile = Tile(source, self._shape, spans, self._precise)
         tile.prepare(_values(self._kernel.stores), _is_load)
         tile.store(self._kernel.stores)
@@ -90,18 +97,24 @@ class _Writer:
 
     def held_rows(self) -> Draft:
         source = self._source("held_rows")
-        tile = self._tile(source).inside(self._span(source, "along"))
-        self._fold_and_store(tile, self._kernel.stores)
+        tile = self._tile(source)
+        self._fold_and_store(tile, self._pieces(tile), self._kernel.stores)
         return self._draft(source, [self._tiles_across], "rows held on chip")
 
     def looped_rows(self) -> Draft:
         source = self._source("looped_rows")
         tile = self._tile(source)
-        tile.prepare(_values(self._kernel.stores), _is_load)
         early, late, per_row = self._stores_by_pass()
-        for folds in self._stages:
-            self._fold_pass(tile, folds, early if folds is self._stages[-1] else [])
-        self._store_pass(tile, late)
+        work = [*(list(folds) for folds in self._stages), _values(late)]
+        work[-2] += _values(early)
+        following = _Pass(self, tile, work[0])
+        for stage, folds in enumerate(self._stages, 1):
+            totals = self._fold_pass(following, folds, early if folds is self._stages[-1] else [])
+            if work[stage]:
+                following = _Pass(self, tile, work[stage], is_reversed=bool(stage % 2))
+            self._finish_folds(tile, folds, totals)
+        if late:
+            self._store_pass(following, late)
         tile.store(per_row)
         return self._draft(source, [self._tiles_across], "rows in a loop")
 
@@ -111,19 +124,23 @@ class _Writer:
         Each begins by combining the blocks' earlier shares, always in the same order.
         """
         tiling = self.tiling
-        steps = ceil_div(tiling.along.size, tiling.along.length * tiling.unroll)
-        shares = Axis(self._spare_axis, _evenly(steps, tiling.blocks))
+        # Half-full steps would only add shares to combine.
+        steps = ceil_div(tiling.along.size, tiling.along.length * -(-tiling.unroll // 2))
+        shares = Axis(self._spare_axis, apply("min", steps, tiling.blocks))
         if declared(shares.size) == 1:
             return [self.looped_rows()]
         early, late, per_row = self._stores_by_pass()
         grid = [self._tiles_across, shares.size]
         earlier: dict[Value, Value] = {}
         drafts = []
-        for folds in self._stages:
+        for stage, folds in enumerate(self._stages):
             source = self._source("split_rows")
             stores = early if folds is self._stages[-1] else []
-            tile = self._resumed(source, [*folds, *_values(stores)], earlier, shares)
-            self._fold_pass(tile, folds, stores, shares)
+            tile, work = self._tile(source), [*folds, *_values(stores)]
+            self._recall(tile, work, earlier)
+            sweep = _Pass(self, tile, work, shares, is_reversed=bool(stage % 2))
+            self._combine(tile, work, earlier, shares)
+            self._finish_folds(tile, folds, self._fold_pass(sweep, folds, stores))
             share = Span((shares,), source.assign("tl.program_id(1)", "share"))
             new = postorder(folds, stop=earlier.__contains__)
             saved = {v: _Partial(v, tiling.across.axes) for v in new if v.op == "saved"}
@@ -138,8 +155,14 @@ class _Writer:
             )
 
         source = self._source("finish_rows")
-        tile = self._resumed(source, _values(late + per_row), earlier, shares)
-        self._store_pass(tile, late, shares)
+        tile, work = self._tile(source), _values(late + per_row)
+        self._recall(tile, work, earlier)
+        if late:
+            is_reversed = bool(len(self._stages) % 2)
+            sweep = _Pass(self, tile, _values(late), shares, is_reversed=is_reversed)
+        self._combine(tile, work, earlier, shares)
+        if late:
+            self._store_pass(sweep, late)
         tile.store(per_row, "(tl.program_id(1) == 0)")
         grid = grid if late else grid[:1]
         return [
@@ -153,20 +176,27 @@ class _Writer:
         folds = [v for v in kernel.values() if v.op == "fold" and v.attr[1] == kernel.columns]
         stores = [store for store in kernel.stores if not store.axes.isdisjoint(kernel.columns)]
         shares = Axis(self._spare_axis, apply("min", self.tiling.blocks, self._tiles_across))
-        spans = [self._span(source, "along")]
-        outer = Tile(source, self._shape, spans, self._precise)
-        outer.prepare([*_values(stores), *folds], lambda _: True)
-        totals = self._accumulators(source, folds)
+        outer = self._outermost(source, [])
+        columns = self._pieces(outer)
+        for column in columns:
+            column.prepare([*_values(stores), *folds], lambda _: True)
+        totals = [self._accumulators(source, folds) for _ in columns]
         bounds = f"{source.integer(self._tiles_across)}, {source.integer(shares.size)}"
-        with self._loop(source, f"tl.program_id(0), {bounds}") as step:
-            tile = outer.inside(self._span(source, "across", step))
-            self._fold_and_store(tile, stores, folds)
-            self._accumulate(tile, folds, totals)
-        reduced = outer.reduce(folds, totals, [self._dims["across"]])
-        outer.names.update(zip(folds, reduced, strict=True))
+        with self.loop(source, f"tl.program_id(0), {bounds}") as step:
+            across = self.span(source, "across", step)
+            tile = outer.inside(across)
+            pieces = [tile.inside(*column.spans) for column in columns]
+            for piece, column in zip(pieces, columns, strict=True):
+                piece.names.maps.append(column.names.maps[0])
+            self._fold_and_store(tile, pieces, stores, folds)
+            for piece, own in zip(pieces, totals, strict=True):
+                self._accumulate(piece, folds, own)
         partials = {v: _Partial(v, (shares, *self.tiling.along.axes)) for v in folds}
         share = Span((shares,), source.assign("tl.program_id(0)", "share"))
-        outer.inside(share).store([partial.store for partial in partials.values()])
+        dims = [self._dims["across"]] if "across" in self._dims else []
+        for column, own in zip(columns, totals, strict=True):
+            column.names.update(zip(folds, column.reduce(folds, own, dims), strict=True))
+            column.inside(share).store([partial.store for partial in partials.values()])
         first = self._draft(source, [shares.size], "rows held, columns folded alongside")
 
         over_shares = frozenset([shares] if shares.size != 1 else [])
@@ -200,46 +230,74 @@ class _Writer:
     ) -> Draft:
         """Without `computed`, the launch makes all of the kernel's stores."""
         accesses = self._accesses if computed is None else Accesses(stores, computed)
+        pieces = f"{self.tiling.unroll} of " if self.tiling.unroll > 1 else ""
         return source.draft(
             grid,
             self.tiling.threads // self._target.warp_size,
             nodes=self._kernel.nodes,
-            strategy=f"{strategy}, tile {'x'.join(map(str, self._shape))}",
+            strategy=f"{strategy}, {pieces}tile {'x'.join(map(str, self._shape))}",
             bytes_moved=accesses.byte_count,
+            # Blocks that start beside a fold's, one to a unit, end up two to a unit.
+            releases_early=not self._kernel.rows,
         )
 
-    def _span(
+    def span(
         self, source: Source, role: str, tile: str | None = None, dim: Dim | None = None
     ) -> Span:
         """The span of the `tile`-th tile along a dim; by default, of the first."""
         dim = dim or getattr(self.tiling, role)
         if not dim.axes:
             return Span((), "0")
+        if tile is not None and dim.extent > LARGEST_NARROW_SIZE:
+            tile = f"tl.cast({tile}, tl.int64)"
+        if role not in self._dims:
+            return Span(dim.axes, source.assign(str(tile), role))
         position = arange(dim.length, self._dims[role], len(self._shape))
         if tile is not None:
-            tile += ".to(tl.int64)" if dim.extent > LARGEST_NARROW_SIZE else ""
             position = f"{tile} * {dim.length} + {position}"
         position = source.assign(position, role)
-        mask = f"{position} < {source.integer(dim.size, multiple_of=dim.width)}"
+        mask = f"{position} < {source.integer(dim.size, multiple_of=dim.width, key=dim)}"
         return Span(dim.axes, position, source.assign(mask, "mask"), dim.width, self._dims[role])
 
     def _tile(self, source: Source) -> Tile:
         """This block's tile, but for its place along the rows."""
-        spans = self._span(source, "across", "tl.program_id(0)"), self._span(source, "block")
-        return Tile(source, self._shape, spans, self._precise)
+        spans = self.span(source, "across", "tl.program_id(0)"), self.span(source, "block")
+        return self._outermost(source, spans)
+
+    def _outermost(self, source: Source, spans: Sequence[Span]) -> Tile:
+        tiling, tile = self.tiling, Tile(source, self._shape, spans, self._precise)
+        vectors = tiling.points // max(tiling.along.width, tiling.block.width)
+        tile.repeats_loads = tiling.is_along_inner and vectors <= tiling.threads
+        return tile
+
+    def _pieces(self, tile: Tile) -> list[Tile]:
+        """The tiles that together hold whole rows."""
+        places = (str(piece) if piece else None for piece in range(self.tiling.unroll))
+        return [tile.inside(self.span(tile.source, "along", place)) for place in places]
 
     def _fold_and_store(
-        self, tile: Tile, stores: Sequence[Store], others: Sequence[Value] = ()
+        self, tile: Tile, pieces: list[Tile], stores: Sequence[Store], others: Sequence[Value] = ()
     ) -> None:
-        across = frozenset(self.tiling.across.axes)
-        # Parameters along the row wait until they are used, since they hit the cache.
-        tile.prepare(
-            [*_values(stores), *others],
-            lambda value: _is_load(value) and not (across and value.axes.isdisjoint(across)),
-        )
+        work, across = [*_values(stores), *others], frozenset(self.tiling.across.axes)
+        per_point = [store for store in stores if not store.axes.isdisjoint(self._kernel.rows)]
+
+        def is_stream(value: Value) -> bool:
+            """Parameters along the row wait until they are used, since they hit the cache."""
+            return _is_load(value) and not (across and value.axes.isdisjoint(across))
+
+        for each in (tile, *pieces):
+            each.prepare(work, is_stream)
         for folds in self._stages:
-            tile.fold(folds)
-        tile.store(stores)
+            tile.prepare(folds, lambda _: True)
+            totals = [pieces[0].term(value) for value in folds]
+            totals = [tile.source.assign(total, "total") for total in totals]
+            for piece in pieces[1:]:
+                self._accumulate(piece, folds, totals)
+            self._finish_folds(tile, folds, totals)
+        tile.prepare(work, lambda _: True)
+        for piece in pieces:
+            piece.store(per_point)
+        tile.store([store for store in stores if store not in per_point])
 
     def _stores_by_pass(self) -> tuple[list[Store], list[Store], list[Store]]:
         """Those made along with the last folds, those in a pass after them, and those of a row."""
@@ -251,51 +309,31 @@ class _Writer:
             return per_point, [], per_row
         return [], per_point, per_row
 
-    def _resumed(
-        self, source: Source, values: list[Value], earlier: dict[Value, Value], shares: Axis
-    ) -> Tile:
-        """A tile that knows what `values` need from earlier launches."""
-        tile = self._tile(source)
-        reached = [*values, *(a for v in postorder(values, earlier.__contains__) for a in v.args)]
-        needed = [value for value in dict.fromkeys(reached) if value in earlier]
-        for value in needed:
+    def _recall(self, tile: Tile, work: list[Value], earlier: dict[Value, Value]) -> None:
+        """Load the values that earlier launches saved."""
+        for value in _needed(work, earlier):
             if value.op == "saved":
                 tile.names[value] = tile.value(earlier[value])
-        tile.prepare(values, _is_load)
-        if folds := [value for value in needed if value.op == "fold"]:
+
+    def _combine(
+        self, tile: Tile, work: list[Value], earlier: dict[Value, Value], shares: Axis
+    ) -> None:
+        """Finish the folds of which earlier launches left shares."""
+        tile.prepare(work, _is_load)
+        if folds := [value for value in _needed(work, earlier) if value.op == "fold"]:
             dim = Dim((shares,), power_of_two(self.tiling.blocks))
-            shape = [1] * len(self._shape)
-            shape[self._dims["across"]] = self.tiling.across.length
-            shape[self._dims["along"]] = dim.length
-            combining = tile.inside(self._span(source, "along", dim=dim), shape=shape)
+            lengths = {"across": self.tiling.across.length, "along": dim.length, "block": 1}
+            span = self.span(tile.source, "along", dim=dim)
+            combining = tile.inside(span, shape=[lengths[role] for role in self._dims])
             combining.fold([earlier[value] for value in folds])
             tile.names.update({value: combining.names[earlier[value]] for value in folds})
-        return tile
 
     @contextlib.contextmanager
-    def _loop(self, source: Source, bounds: str) -> Iterator[str]:
+    def loop(self, source: Source, bounds: str) -> Iterator[str]:
         step = source.fresh("step")
         with source.block(f"for {step} in tl.range({bounds}, num_stages={self.tiling.stages})"):
             # The interpreter's loop variable is a plain int.
             yield source.assign(f"{step} + tl.zeros([], tl.int32)", "step")
-
-    @contextlib.contextmanager
-    def _pass(
-        self, tile: Tile, values: list[Value], shares: Axis | None, *, is_reversed: bool = False
-    ) -> Iterator[list[Tile]]:
-        """A loop along the rows, whose body has `unroll` tiles with their loads issued."""
-        source, tiling = tile.source, self.tiling
-        tile.prepare(values, lambda _: True)
-        steps = source.integer(ceil_div(tiling.along.size, tiling.along.length * tiling.unroll))
-        bounds = f"tl.program_id(1), {steps}, {source.integer(shares.size)}" if shares else steps
-        with self._loop(source, bounds) as step:
-            if is_reversed:
-                step = source.assign(f"{steps} - 1 - {step}", "step")
-            places = (f"({step} * {tiling.unroll} + {part})" for part in range(tiling.unroll))
-            tiles = [tile.inside(self._span(source, "along", place)) for place in places]
-            for each in tiles:
-                each.prepare(values, _is_load)
-            yield tiles
 
     def _accumulators(self, source: Source, folds: Sequence[Value]) -> list[str]:
         def start(value: Value) -> str:
@@ -306,28 +344,90 @@ class _Writer:
 
     def _accumulate(self, tile: Tile, folds: Sequence[Value], totals: Sequence[str]) -> None:
         for value, total in zip(folds, totals, strict=True):
-            step = pattern(value.attr[0], value.data_type).format(total, tile.term(value))
+            kind, axes = value.attr
+            step = pattern(kind, value.data_type).format(total, tile.value(value.args[0]))
+            if mask := tile.mask(axes):
+                # In this form the mask becomes the instruction's predicate.
+                step = f"tl.where({mask}, {step}, {total})"
             tile.source.line(f"{total} = {step}")
 
-    def _fold_pass(
-        self, tile: Tile, folds: list[Value], stores: list[Store], shares: Axis | None = None
-    ) -> None:
-        totals = self._accumulators(tile.source, folds)
-        with self._pass(tile, [*folds, *_values(stores)], shares) as tiles:
-            for each in tiles:
-                self._accumulate(each, folds, totals)
-                each.store(stores)
+    def _finish_folds(self, tile: Tile, folds: list[Value], totals: list[str]) -> None:
         dims = [dim for role, dim in self._dims.items() if role != "across"]
         tile.names.update(zip(folds, tile.reduce(folds, totals, dims), strict=True))
 
-    def _store_pass(self, tile: Tile, stores: list[Store], shares: Axis | None = None) -> None:
-        if stores:
-            # What the pass before read last is the likeliest to be in the cache still.
-            with self._pass(tile, _values(stores), shares, is_reversed=True) as tiles:
-                for each in tiles:
-                    each.store(stores)
+    def _fold_pass(self, sweep: "_Pass", folds: list[Value], stores: list[Store]) -> list[str]:
+        totals = self._accumulators(sweep.tile.source, folds)
+        with sweep.steps() as pieces:
+            for piece in pieces:
+                self._accumulate(piece, folds, totals)
+                piece.store(stores)
+        return totals
+
+    def _store_pass(self, sweep: "_Pass", stores: list[Store]) -> None:
+        with sweep.steps() as pieces:
+            for piece in pieces:
+                piece.store(stores)
 
 
-def _evenly(steps: Size, most: int) -> Size:
-    """The fewest blocks that take `steps` in as few rounds as `most` blocks would."""
-    return ceil_div(steps, ceil_div(steps, most))
+def _needed(work: list[Value], earlier: dict[Value, Value]) -> list[Value]:
+    reached = [*work, *(arg for v in postorder(work, earlier.__contains__) for arg in v.args)]
+    return [value for value in dict.fromkeys(reached) if value in earlier]
+
+
+class _Pass:
+    """A loop along the rows whose loads run one step ahead.
+
+    Making it issues the first step's, so that what is emitted before `steps` hides their latency.
+    Passes alternate in direction, since what was read last is likeliest to be in the cache.
+    """
+
+    def __init__(
+        self,
+        writer: _Writer,
+        tile: Tile,
+        work: list[Value],
+        shares: Axis | None = None,
+        *,
+        is_reversed: bool = False,
+    ) -> None:
+        self.tile = tile
+        self._writer, self._work, self._is_reversed = writer, work, is_reversed
+        source, along = tile.source, writer.tiling.along
+        self._count = source.integer(ceil_div(along.size, along.length), "tiles")
+        self._first = "tl.program_id(1)" if shares else "0"
+        self._spacing = source.integer(shares.size, "shares") if shares else "1"
+        tile.prepare(work, _is_load)
+        first = source.assign(f"{self._first} + tl.zeros([], tl.int32)", "step")
+        self._loaded = self._fetch(first, _is_load)
+
+    def _pieces(self, step: str) -> list[Tile]:
+        source, pieces = self.tile.source, []
+        for piece in range(self._writer.tiling.unroll):
+            place = source.assign(f"{step} + {piece} * {self._spacing}", "place")
+            ordered = f"{self._count} - 1 - {place}" if self._is_reversed else place
+            place = source.assign(f"tl.where({place} < {self._count}, {ordered}, {self._count})")
+            pieces.append(self.tile.inside(self._writer.span(source, "along", place)))
+        return pieces
+
+    def _fetch(self, step: str, wanted: Callable[[Value], bool]) -> list[dict[Value, str]]:
+        loaded = []
+        for piece in self._pieces(step):
+            piece.prepare(self._work, wanted)
+            own = piece.names.maps[0].items()
+            loaded.append({v: name for v, name in own if isinstance(v, Value) and wanted(v)})
+        return loaded
+
+    @contextlib.contextmanager
+    def steps(self) -> Iterator[list[Tile]]:
+        source = self.tile.source
+        self.tile.prepare(self._work, lambda _: True)
+        stride = f"{self._writer.tiling.unroll} * {self._spacing}"
+        with self._writer.loop(source, f"{self._first}, {self._count}, {stride}") as step:
+            ahead = self._fetch(f"{step} + {stride}", self._loaded[0].__contains__)
+            pieces = self._pieces(step)
+            for piece, loaded in zip(pieces, self._loaded, strict=True):
+                piece.names.update(loaded.items())
+            yield pieces
+            for now, following in zip(self._loaded, ahead, strict=True):
+                for value, name in now.items():
+                    source.line(f"{name} = {following[value]}")

@@ -6,14 +6,15 @@ only in those share one compiled kernel.
 
 import contextlib
 import re
+import struct
 import textwrap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType, TensorSpec
 from hipdnn_plugin_sdk import Knobs
-from hipdnn_plugin_sdk.launch import Argument, HostScalar, Integer, LaunchReport
+from hipdnn_plugin_sdk.launch import Argument, Constant, HostScalar, Integer, LaunchReport
 from hipdnn_plugin_sdk.sizes import Size, declared, division_constants
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
@@ -56,6 +57,8 @@ class Program:
     parameters: tuple[Parameter, ...]
     warps: int
     stages: int
+    options: tuple[tuple[str, int], ...] = ()
+    """Further options of Triton's compiler, which the target must have."""
 
 
 @dataclass(frozen=True)
@@ -139,16 +142,39 @@ class Source:
         return self._named[tensor]
 
     def integer(
-        self, size: Size, hint: str = "size", *, multiple_of: int = 1, is_wide: bool = False
+        self,
+        size: Size,
+        hint: str = "size",
+        *,
+        multiple_of: int = 1,
+        is_wide: bool = False,
+        key: Hashable = None,
     ) -> str:
-        """A new integer parameter. The compiler is told of `multiple_of` only where that holds."""
+        """An integer parameter. The compiler is told of `multiple_of` only where that holds.
+
+        Equal sizes share a parameter only if they have a `key`, and the same one. Were they
+        merged by value, sizes that happen to agree would change the kernel.
+        """
         bits = 64 if is_wide or abs(declared(size)) > LARGEST_NARROW_SIZE else 32
         promise = multiple_of if isinstance(size, int) and size % multiple_of == 0 else 1
-        return self._parameter(
-            Parameter(self.fresh(hint), f"i{bits}", promise), Integer(size, bits)
-        )
+        return self._number(hint, f"i{bits}", Integer(size, bits), key, promise)
 
-    def divide(self, numerator: str, divisor: Size, *, is_wide: bool = False) -> str:
+    def real(self, number: float, hint: str, key: Hashable = None) -> str:
+        """A float32 parameter."""
+        return self._number(hint, "fp32", Constant(struct.pack("f", number)), key)
+
+    def _number(
+        self, hint: str, kind: str, argument: Argument, key: Hashable, multiple_of: int = 1
+    ) -> str:
+        key = (key, hint, kind, argument, multiple_of) if key else object()
+        if key not in self._named:
+            parameter = Parameter(self.fresh(hint), kind, multiple_of)
+            self._named[key] = self._parameter(parameter, argument)
+        return self._named[key]
+
+    def divide(
+        self, numerator: str, divisor: Size, *, is_wide: bool = False, key: Hashable = None
+    ) -> str:
         """`numerator // divisor` for a numerator that is not negative, without a division.
 
         The divisor becomes parameters; write `//` for one that the kernel is specialised on.
@@ -156,10 +182,10 @@ class Source:
         if is_wide or declared(divisor) > LARGEST_NARROW_SIZE:
             return self.assign(f"{numerator} // {self.integer(divisor, is_wide=True)}", "quotient")
         multiplier, shift = division_constants(divisor)
-        magic = self._parameter(Parameter(self.fresh("magic"), "u32"), Integer(multiplier))
+        magic = self._number("magic", "u32", Integer(multiplier), key)
         unsigned = f"({numerator}).to(tl.uint32)"
         high = f"(({unsigned}.to(tl.uint64) * {magic}.to(tl.uint64)) >> 32).to(tl.uint32)"
-        bits = self._parameter(Parameter(self.fresh("shift"), "u32"), Integer(shift))
+        bits = self._number("shift", "u32", Integer(shift), key)
         return self.assign(f"(({high} + {unsigned}) >> {bits}).to(tl.int32)", "quotient")
 
     def draft(
@@ -171,9 +197,13 @@ class Source:
         nodes: tuple[int, ...],
         strategy: str,
         bytes_moved: int,
+        releases_early: bool = True,
+        options: Mapping[str, int] | None = None,
     ) -> Draft:
+        """If it `releases_early`, the next kernel's blocks may take their places at once."""
         starts_early = bool(self.knobs[EARLY_LAUNCH.name]) and compute_capability(self.target) >= 90
-        opening = ["    tl.extra.cuda.gdc_wait()", "    tl.extra.cuda.gdc_launch_dependents()"]
+        opening = ["    tl.extra.cuda.gdc_wait()"]
+        opening += ["    tl.extra.cuda.gdc_launch_dependents()"] if releases_early else []
         parameters = tuple(parameter for parameter, _ in self._parameters)
         names = textwrap.wrap(", ".join(parameter.name for parameter in parameters), 96)
         head = ["@triton.jit", f"def {self.name}(", *(f"    {part}" for part in names), "):"]
@@ -181,7 +211,7 @@ class Source:
         text = "\n\n".join([_IMPORTS, *self._helpers, "\n".join(head + body)])
         x, y, z = (*grid, 1, 1)[:3]
         return Draft(
-            Program(self.name, text, parameters, warps, stages),
+            Program(self.name, text, parameters, warps, stages, tuple((options or {}).items())),
             tuple(argument for _, argument in self._parameters),
             (x, y, z),
             starts_early,

@@ -52,7 +52,14 @@ _FLOAT32 = {
     "sqrt": "tl.sqrt_rn({0})",
 }
 # Within a few float32 ulp, which rounding to 16 bits hides, in a fifth of the instructions.
-_FLOAT32_ROUGH = {**_FLOAT32, "div": "{0} / {1}", "exp": "tl.exp({0})"}
+_FLOAT32_ROUGH = {
+    **_FLOAT32,
+    "div": "{0} / {1}",
+    "exp": "tl.exp({0})",
+    "sqrt": "tl.sqrt({0})",
+    # Near zero the formula cancels, and the operand is within 4e-5 of the result.
+    "tanh": "tl.where(tl.abs({0}) < 0.01, {0}, 1.0 - 2.0 / (tl.exp2({0} * 2.88539008) + 1.0))",
+}
 
 
 def register_type(data_type: DataType) -> str:

@@ -1,5 +1,7 @@
 """Values and stores spelled over a tile: a block of points with a few dims."""
 
+import itertools
+import math
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +9,7 @@ from dataclasses import dataclass
 from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_plugin_sdk.sizes import Size, declared, product
 from hipdnn_providers.compiler.index import Atom, Axis, Index, Lookup, Quotient
-from hipdnn_providers.compiler.ir import Value, postorder
+from hipdnn_providers.compiler.ir import Value, const, postorder
 from hipdnn_providers.compiler.kernel import Buffer, Store, always
 from hipdnn_providers.compiler.numbers import expand_cast, is_code
 from hipdnn_providers.compiler.tensors import fold_identity, index_type
@@ -56,6 +58,15 @@ def precise_values(stores: Iterable[Store]) -> frozenset[Value]:
     return frozenset(postorder(wide, stop=lambda value: hides_digits(value.data_type)))
 
 
+def _fixed_reciprocal(value: Value) -> int | None:
+    """The size of which a float32 quotient is the reciprocal, if the host can work that out."""
+    one, divisor = value.args
+    if one is not const(1, DataType.FLOAT) or divisor.op != "cast":
+        return None
+    size = divisor.args[0]
+    return size.attr if size.op == "size" and isinstance(size.attr, int) else None
+
+
 class Tile:
     """Emits each value once, when it is first asked for.
 
@@ -76,11 +87,17 @@ class Tile:
         self.spans = [span for span in spans if span.axes]
         self.names: ChainMap[Hashable, str] = ChainMap({}, dict(known or {}))
         """By Value, its variable. A main loop enters its accumulators here."""
+        self.repeats_loads = False
+        """Each thread loads its own copy of a vector that is broadcast over the outer dims.
+
+        Triton would load it once and pass it around through shared memory, behind barriers.
+        """
         self._precise = precise
 
     def inside(self, *spans: Span, shape: Sequence[int] | None = None) -> "Tile":
         tile = Tile(self.source, shape or self.shape, [*self.spans, *spans], self._precise)
         tile.names = self.names.new_child()
+        tile.repeats_loads = self.repeats_loads
         return tile
 
     def value(self, value: Value) -> str:
@@ -137,7 +154,7 @@ class Tile:
         """Reduce folds over the same axes together, so that they share their barriers."""
         terms = terms or [self.term(fold) for fold in folds]
         dims = [span.dim for span in self.spans if not folds[0].attr[1].isdisjoint(span.axes)]
-        results = self.reduce(folds, terms, [dim for dim in dims if dim is not None])
+        results = self.reduce(folds, terms, sorted(dim for dim in dims if dim is not None))
         self.names.update(zip(folds, results, strict=True))
 
     def reduce(self, folds: Sequence[Value], terms: Sequence[str], dims: list[int]) -> list[str]:
@@ -150,12 +167,23 @@ class Tile:
             f"def {combine}({', '.join(left + right)}):\n    return {', '.join(steps)}"
         )
         names = [self.source.assign(f"tl.broadcast_to({term}, {self.shape})") for term in terms]
-        for dim in sorted(dims, reverse=True):
-            operands = names[0] if len(names) == 1 else f"({', '.join(names)})"
-            names = [self.source.fresh("folded") for _ in names]
-            reduction = f"tl.reduce({operands}, {dim}, {combine}, keep_dims=True)"
-            self.source.line(f"{', '.join(names)} = {reduction}")
-        return names
+        if not dims:
+            return names
+        # Neighbouring dims become one, so that threads exchange values once.
+        before, after = self.shape[: dims[0]], self.shape[dims[-1] + 1 :]
+        assert len(before) + len(dims) + len(after) == len(self.shape), (
+            "the dims are not neighbours"
+        )
+        if len(dims) > 1:
+            merged = [*before, math.prod(self.shape[dim] for dim in dims), *after]
+            names = [self.source.assign(f"tl.reshape({name}, {merged})") for name in names]
+        operands = names[0] if len(names) == 1 else f"({', '.join(names)})"
+        names = [self.source.fresh("folded") for _ in names]
+        self.source.line(f"{', '.join(names)} = tl.reduce({operands}, {dims[0]}, {combine})")
+        if not before and not after:
+            return names
+        subscript = ", ".join("None" if dim in dims else ":" for dim in range(len(self.shape)))
+        return [self.source.assign(f"{name}[{subscript}]", "folded") for name in names]
 
     def _once(self, key: Hashable, expression: Callable[[], str], hint: str) -> str:
         if key not in self.names:
@@ -170,10 +198,12 @@ class Tile:
             case "index":
                 return source.assign(self._index(value.attr, value.data_type), "index")
             case "size":
-                name = source.integer(value.attr, multiple_of=self._width)
+                name = source.integer(value.attr, multiple_of=self._width, key=value)
                 return source.assign(f"{name}.to({register_type(value.data_type)})")
             case "scalar":
                 return source.assign(self._scalar(value))
+            case "div" if (count := _fixed_reciprocal(value)) is not None:
+                return source.real(1 / count, "share", key=value)
             case "saved" | "placed":
                 return self.value(value.args[0])
             case "fold":
@@ -216,12 +246,22 @@ class Tile:
             return self.value(expand_cast(value))
         return self.source.assign(f"{name}.to({result})")
 
-    def _load(self, value: Value) -> str:
+    def padded_load(self, value: Value, pointee: str | None = None) -> str:
+        """A load that gives 0 where it is masked; as another Triton type, if one is named."""
+        return self._load(value, ", other=0.0" if pointee else ", other=0", pointee)
+
+    def _load(self, value: Value, other: str = "", pointee: str | None = None) -> str:
         buffer, offset = value.attr
         guard = None if value.args[0] is always() else self.value(value.args[0])
         mask = self.mask(value.axes, guard)
         address = self._address(buffer, offset, is_tensor=bool(mask))
-        loaded = f"tl.load({address}{f', mask={mask}' if mask else ''})"
+        dims = {span.dim for span in self.spans if not value.axes.isdisjoint(span.axes)} - {None}
+        if self.repeats_loads and len(self.shape) - 1 in dims and 0 not in dims:
+            address = f"tl.broadcast_to({address}, {self.shape})"
+        if pointee:
+            pointer = self.source.pointer(buffer)
+            address = address.replace(pointer, f"{pointer}.to(tl.pointer_type({pointee}))", 1)
+        loaded = f"tl.load({address}{f', mask={mask}{other}' if mask else ''})"
         return self.source.assign(
             f"{loaded} != 0" if buffer.data_type is DataType.BOOLEAN else loaded, "loaded"
         )
@@ -232,10 +272,18 @@ class Tile:
         contiguous = [span for span in self.spans if offset.factor(span.axes[-1]) == 1]
         width = max((span.width for span in contiguous), default=1)
 
+        positions = itertools.count()
+
         def number(size: Size) -> str:
             if size in (1, -1):
                 return str(size)
-            return self.source.integer(size, "stride", multiple_of=width, is_wide=is_wide)
+            return self.source.integer(
+                size,
+                "stride",
+                multiple_of=width,
+                is_wide=is_wide,
+                key=(offset.terms, next(positions)),
+            )
 
         def varying_part() -> str:
             return " + ".join(self._terms(offset, number, is_wide))
@@ -306,7 +354,7 @@ class Tile:
         def remainder() -> str:
             size = product(axis.size for axis in span.axes[first:end])
             width = span.width if end == len(span.axes) else 1
-            length = self.source.integer(size, multiple_of=width)
+            length = self.source.integer(size, multiple_of=width, key=span.axes[first:end])
             return f"{self._leading(span, end)} - {self._leading(span, first)} * {length}"
 
         return self._once((span, first, end), remainder, "coordinate")
@@ -320,5 +368,7 @@ class Tile:
             if span.width > 1 and isinstance(divisor, int) and divisor % span.width == 0:
                 # Dividing whole runs shows Triton that the quotient is the same across each.
                 numerator, divisor = f"{numerator} // {span.width}", divisor // span.width
-            self.names[span, end] = self.source.divide(numerator, divisor, is_wide=span.is_wide)
+            self.names[span, end] = self.source.divide(
+                numerator, divisor, is_wide=span.is_wide, key=span.axes[end:]
+            )
         return self.names[span, end]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
-from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk import HipdnnPluginException, Knobs, PluginStatus
 from hipdnn_plugin_sdk.sizes import Size, product
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, volume
@@ -17,10 +17,15 @@ from hipdnn_providers.compiler.kernel import LoopKernel
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.source import VECTOR_BYTES
 
-# Float32 values that one block can keep in registers from one pass to the next.
-HELD_VALUES = 32768
 LONGEST_ROW_WITH_COLUMNS = 8192
-_SHORTEST_OWN_DIM = 32
+
+# Float32 values that one block can keep in registers from one pass to the next.
+_HELD_VALUES = 32768
+# Blocks start no faster than about one a nanosecond, so smaller ones cannot keep memory busy.
+_BLOCK_BYTES = 16384
+# Registers that each thread of a loop keeps loading into: 64 KiB in flight from 512 threads.
+_REGISTERS_IN_FLIGHT = 32
+_SHORTEST_TILE = 32
 
 
 @dataclass(frozen=True)
@@ -56,20 +61,69 @@ class Tiling:
     along: Dim
     """The rows that are folded; with no folds, a second independent dim."""
     block: Dim
+    """The part of the rows that every tile has whole."""
     is_along_inner: bool
     threads: int = 128
-    blocks: int = 1
-    """How many share each row; or, with folds over the columns, all the rows."""
+    blocks: int = 0
+    """How many share each row; or, with folds over the columns, all the rows.
+
+    The rules give it for each compute unit, and 0 for rows that are not split.
+    """
     unroll: int = 1
     stages: int = 1
 
     @property
     def is_held(self) -> bool:
-        return self.along.tiles == 1
+        """Whether a block has all of its rows at once, in `unroll` tiles."""
+        return self.along.tiles <= self.unroll
 
     @property
     def points(self) -> int:
         return self.across.length * self.along.length * self.block.length
+
+
+@dataclass(frozen=True)
+class _Load:
+    """What a kernel asks of the memory and the registers."""
+
+    points: int
+    bytes_per_point: int
+    streams: int
+    """The loads that bring new data at each point."""
+    element_bytes: int
+    """Of the widest stream."""
+    words: int
+    """The registers that one computed value takes."""
+    units: int
+
+    @property
+    def block_points(self) -> int:
+        """Enough to start few blocks, unless that leaves the device part idle."""
+        wanted = _clamp(power_of_two(_BLOCK_BYTES // self.bytes_per_point), 1024, 8192)
+        return wanted if self.points >= 4 * self.units * wanted else 1024
+
+    @property
+    def held_points(self) -> int:
+        return _HELD_VALUES // min(self.streams, 2) // self.words**2
+
+    def unroll(self, per_thread: int, width: int) -> int:
+        """The tiles to have in flight, given a thread's elements in each and their vector width."""
+        registers = per_thread * max(self.element_bytes, 1 if width > 1 else 4) // 4
+        return _clamp(_REGISTERS_IN_FLIGHT // max(1, registers * self.streams * self.words), 1, 8)
+
+
+def _measure(kernel: LoopKernel, accesses: Accesses, target: Target) -> _Load:
+    points = volume(kernel.axes)
+    loads = [access.buffer.element_bytes for access in accesses.streams if not access.is_store]
+    wide_types = (DataType.DOUBLE, DataType.INT64)
+    return _Load(
+        points,
+        max(1, round(accesses.byte_count / points)),
+        max(1, len(loads)),
+        max(loads, default=4),
+        1 + any(value.data_type in wide_types for value in kernel.values()),
+        target.compute_units,
+    )
 
 
 def power_of_two(count: int) -> int:
@@ -100,113 +154,168 @@ def _dim(axes: Sequence[Axis], accesses: Accesses) -> Dim:
 
 
 def choose_tiling(kernel: LoopKernel, accesses: Accesses, target: Target, knobs: Knobs) -> Tiling:
-    axes = accesses.ordered(kernel.axes)
+    axes, load = accesses.ordered(kernel.axes), _measure(kernel, accesses, target)
     if not kernel.rows:
-        tiling = _map_tiling(axes, accesses)
+        tiling = _map(axes, accesses, load)
     else:
-        tiling = Tiling(
-            _dim([axis for axis in axes if axis not in kernel.rows], accesses),
-            _dim([axis for axis in axes if axis in kernel.rows - kernel.block], accesses),
-            _dim([axis for axis in axes if axis in kernel.block], accesses),
-            is_along_inner=axes[-1] in kernel.rows,
-        )
-        tiling = replace(tiling, block=tiling.block.cut(power_of_two(tiling.block.extent)))
-        rule = _contiguous_rows if tiling.is_along_inner or kernel.columns else _strided_rows
-        tiling = rule(tiling, _held_points(kernel, accesses), bool(kernel.columns), target)
+        tiling = _row_dims(kernel, axes, accesses)
+        if kernel.columns:
+            tiling = _rows_with_columns(tiling, load)
+        else:
+            tiling = (_contiguous_rows if tiling.is_along_inner else _strided_rows)(tiling, load)
     tiling = _with_knobs(tiling, kernel, knobs)
-    blocks_per_unit = int(knobs[knob.BLOCKS_PER_UNIT.name]) or tiling.blocks
-    return replace(
-        tiling,
-        threads=_clamp(tiling.threads, target.warp_size, target.max_threads),
-        blocks=_block_count(tiling, kernel, blocks_per_unit * target.compute_units),
-    )
-
-
-def _block_count(tiling: Tiling, kernel: LoopKernel, wanted: int) -> int:
-    if kernel.columns:
-        return wanted
-    return 1 if tiling.is_held or not kernel.rows else max(1, wanted // tiling.across.tiles)
+    blocks = tiling.blocks * target.compute_units
+    if not kernel.columns:
+        # Each block combines all the shares of its rows in one tile.
+        most = 1 if tiling.is_held else max(1, 8192 // tiling.across.length)
+        blocks = _clamp(blocks // tiling.across.tiles, 1, most)
+    threads = _clamp(tiling.threads, target.warp_size, target.max_threads)
+    return replace(tiling, threads=threads, blocks=blocks)
 
 
 def _with_knobs(tiling: Tiling, kernel: LoopKernel, knobs: Knobs) -> Tiling:
     outer, inner = (int(knobs[each.name]) for each in (knob.TILE_OUTER, knob.TILE_INNER))
     across, along = (outer, inner) if tiling.is_along_inner else (inner, outer)
-    return replace(
+    tiling = replace(
         tiling,
         across=tiling.across.cut(across) if across else tiling.across,
-        along=tiling.along.cut(along) if along and not kernel.columns else tiling.along,
+        along=tiling.along.cut(along) if along else tiling.along,
         threads=int(knobs[knob.THREADS.name]) or tiling.threads,
+        blocks=int(knobs[knob.BLOCKS_PER_UNIT.name]) or tiling.blocks,
         unroll=int(knobs[knob.UNROLL.name]) or tiling.unroll,
         stages=int(knobs[knob.STAGES.name]) or tiling.stages,
     )
+    unroll = tiling.along.tiles if kernel.columns else tiling.unroll
+    if tiling.points * unroll > 4 * _HELD_VALUES or unroll > 32:
+        message = f"these knobs give a block {unroll} tiles of {tiling.points} points, too many"
+        raise HipdnnPluginException(PluginStatus.BAD_PARAM, message)
+    return replace(tiling, unroll=unroll)
 
 
-def _held_points(kernel: LoopKernel, accesses: Accesses) -> int:
-    loads = sum(not access.is_store for access in accesses.streams)
-    is_wide = any(value.data_type in (DataType.DOUBLE, DataType.INT64) for value in kernel.values())
-    return HELD_VALUES // power_of_two(_clamp(loads, 1, 2)) // (4 if is_wide else 1)
+def _fill(extent: int, length: int) -> float:
+    """The share of the tiles' points that lie within a dim."""
+    return extent / (-(-extent // length) * length)
 
 
 def _snug_length(extent: int, greatest: int) -> int:
     """The longest tile that pads a dim by at most a third."""
     length = _clamp(power_of_two(extent), 64, greatest)
-    while length > 64 and -(-extent // length) * length * 3 > extent * 4:
+    while length > 64 and _fill(extent, length) < 0.75:
         length //= 2
     return length
 
 
-def _map_tiling(axes: list[Axis], accesses: Accesses) -> Tiling:
+def _map(axes: list[Axis], accesses: Accesses, load: _Load) -> Tiling:
     runs = accesses.runs(axes)
     inner = runs.pop() if runs else []
     crossing = [run for run in runs if any(a.innermost in run for a in accesses.streams)]
     if crossing:
         # Two layouts meet, so the tile is square and each is contiguous along one of its dims.
         runs.append(runs.pop(runs.index(crossing[-1])))
-    while runs and not crossing and volume(inner) < _SHORTEST_OWN_DIM:
+    while runs and not crossing:
+        # A short dim joins the next rather than leave lanes idle.
+        if volume(inner) >= (_SHORTEST_TILE if vector_width(inner, accesses) > 1 else 48):
+            break
         inner = runs.pop() + inner
     across, along = _dim([axis for run in runs for axis in run], accesses), _dim(inner, accesses)
     if crossing:
         length = min(64, power_of_two(along.extent))
         return Tiling(across.cut(4096 // length), along.cut(length), Dim(()), True, threads=256)
-    points = 1024 if len(accesses.streams) > 3 else 2048
-    length = _snug_length(along.extent, points) if runs else points
-    return Tiling(across.cut(points // length), along.cut(length), Dim(()), True)
+    points = load.block_points
+    if along.width == 1 or load.streams > 4:
+        points = min(points, 2048)
+    length = _snug_length(along.extent, points if along.width > 1 else 256) if runs else points
+    threads = 128 if points == 1024 else 256
+    return Tiling(across.cut(points // length), along.cut(length), Dim(()), True, threads)
 
 
-def _held_length(along: Dim) -> int:
-    length = power_of_two(along.extent)
-    if len(along.axes) > 1 and length > 256:
+def _row_dims(kernel: LoopKernel, axes: list[Axis], accesses: Accesses) -> Tiling:
+    along = [axis for axis in axes if axis in kernel.rows - kernel.block]
+    block = [axis for axis in axes if axis in kernel.block]
+    is_along_inner = axes[-1] in kernel.rows or bool(kernel.columns)
+    runs = accesses.runs(along)
+    if is_along_inner and len(runs) > 1 and not block and not kernel.columns:
+        # With no vectors, finding each element's place in a flattened row costs more than padding.
+        extent = volume(runs[-1])
+        is_snug = _fill(extent, power_of_two(extent)) > 0.6
+        if vector_width(along, accesses) == 1 and is_snug and extent <= 64:
+            along, block = along[: -len(runs[-1])], runs[-1]
+    return Tiling(
+        _dim([axis for axis in axes if axis not in kernel.rows], accesses),
+        _dim(along, accesses),
+        _dim(block, accesses).cut(power_of_two(volume(block))),
+        is_along_inner,
+    )
+
+
+def _held(tiling: Tiling, block_points: int) -> Tiling:
+    """Rows in a few tiles each, so that a thread has about 32 elements and pads little."""
+    along, block = tiling.along, tiling.block.length
+    pieces = 4 if max(along.width, tiling.block.width) >= 8 else 8
+    length = max(power_of_two(-(-along.extent // pieces)), _SHORTEST_TILE // block, 1)
+    unroll = -(-along.extent // length)
+    if along.extent * block <= 8:
+        length, unroll = max(1, 8 // block), 1
+    elif len(along.axes) > 1 or (tiling.block.axes and tiling.block.width == 1):
         # Such rows span a batch, which varies widely; classes of four keep their kernels few.
-        return length if length.bit_length() % 2 else length * 2
-    return max(length, 32) if length > 4 else length
+        padded = max(power_of_two(along.extent * block), 64)
+        padded *= 1 if padded.bit_length() % 2 or padded > 16384 else 2
+        length, unroll = max(1, padded // block // 4), 4
+    row = length * unroll * block
+    rows = 1 << max(0, (block_points // row).bit_length() - 1)
+    tiling = replace(tiling, across=tiling.across.cut(rows), along=along.cut(length))
+    threads = _clamp(power_of_two(tiling.points * unroll // 32), 128, 1024)
+    return replace(tiling, threads=threads, unroll=unroll)
 
 
-def _contiguous_rows(tiling: Tiling, held: int, has_columns: bool, target: Target) -> Tiling:
+def _rows_with_columns(tiling: Tiling, load: _Load) -> Tiling:
+    tiling = _held(tiling, 4096)
+    if tiling.along.length > 256:
+        # The totals across rows take registers too, so long rows get more threads.
+        length = min(tiling.along.length * 2, 4096)
+        tiling = replace(tiling, across=tiling.across.cut(1), along=tiling.along.cut(length))
+        tiling = replace(tiling, threads=length // 8 * load.words)
+    blocks = _clamp(512 // tiling.threads, 1, 2 if tiling.across.length > 1 else 4)
+    row_bytes = (
+        tiling.across.length
+        * tiling.along.tiles
+        * tiling.along.length
+        * load.streams
+        * load.element_bytes
+    )
+    return replace(tiling, blocks=blocks, stages=3 if row_bytes <= 24576 else 1)
+
+
+def _contiguous_rows(tiling: Tiling, load: _Load) -> Tiling:
+    row = tiling.along.extent * tiling.block.length
+    fills_device = tiling.across.extent * 5 >= load.units * 3
+    if row <= min(load.held_points, _HELD_VALUES if fills_device else 16384):
+        return _held(tiling, load.block_points)
+    width = max(tiling.along.width, tiling.block.width)
+    per_thread = max(width, 4)
+    along = tiling.along.cut(max(1, 512 * per_thread // tiling.block.length))
+    unroll = load.unroll(per_thread, width)
+    return replace(tiling, along=along, threads=512, blocks=int(not fills_device), unroll=unroll)
+
+
+def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
     across, along, block = tiling.across, tiling.along, tiling.block.length
-    length = power_of_two(along.extent) if has_columns or block > 1 else _held_length(along)
-    fills_device = across.extent * 2 >= target.compute_units
-    if has_columns or length * block <= (held if fills_device else min(held, 16384)):
-        rows = max(1, (2048 if has_columns else 1024) // (length * block))
-        tiling = replace(tiling, across=across.cut(rows), along=along.cut(length))
-        threads = _clamp(tiling.points // 16, 128, 1024)
-        return replace(tiling, threads=threads, blocks=2, stages=3 if has_columns else 1)
-    length = min(4096, held // 2)
-    along = along.cut(max(1, length // block))
-    return replace(tiling, along=along, threads=512, blocks=2 - fills_device, unroll=4)
-
-
-def _strided_rows(tiling: Tiling, held: int, _: bool, target: Target) -> Tiling:
-    across, along, block = tiling.across, tiling.along, tiling.block.length
-    columns = min(64, power_of_two(across.extent))
-    length = _held_length(along)
-    if length * block * columns <= min(held, 8192):
-        columns = min(power_of_two(across.extent), max(columns, 2048 // (length * block)))
-        tiling = replace(tiling, across=across.cut(columns), along=along.cut(length))
-        return replace(tiling, threads=_clamp(tiling.points // 16, 128, 512))
-    # Narrower tiles, down to one sector of memory, are better than splitting the rows.
-    for narrower in (64, 32, 16):
-        if -(-across.extent // narrower) * 8 >= target.compute_units * 7:
-            columns = narrower
-            break
-    along = along.cut(max(1, min(4096, held // 2) // (columns * block)))
-    return replace(tiling, across=across.cut(columns), along=along, threads=512, unroll=4)
+    if across.extent >= 512 * load.units or along.extent <= 8:
+        # There are so many rows that a thread can fold its own, and nothing is exchanged.
+        per_thread = _clamp(power_of_two(across.extent // (1024 * load.units)), 2, 8)
+        columns = max(128, 128 * per_thread // block)
+        tiling = replace(tiling, across=across.cut(columns), along=along.cut(1))
+        return replace(tiling, unroll=max(2, 8 // load.streams))
+    sector = 32 // load.element_bytes
+    # Narrower tiles are better than splitting the rows, down to a sector for data that is small.
+    is_small = load.points * load.bytes_per_point <= 4 << 20 and along.extent <= 4096
+    choices = [4 * sector, 2 * sector, sector]
+    columns = next((n for n in choices if across.extent * 8 >= n * load.units * 7), None)
+    blocks = int(columns is None and not is_small)
+    columns = min(columns or (sector if is_small else 2 * sector), power_of_two(across.extent))
+    per_thread = max(across.width, 4)
+    threads = 512 if along.extent * columns > 8192 else 128
+    along = along.cut(max(1, threads * per_thread // (columns * block)))
+    unroll = load.unroll(per_thread, across.width)
+    tiling = replace(tiling, across=across.cut(columns), along=along)
+    return replace(tiling, threads=threads, blocks=blocks, unroll=unroll)

@@ -3,7 +3,7 @@
 from hipdnn_backend.model import TYPES, BlockScaleDequantize, BlockScaleQuantize, DataType, Dims
 from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.compiler.index import Shape
-from hipdnn_providers.compiler.ir import Value, apply, clamp, where
+from hipdnn_providers.compiler.ir import Value, apply, clamp, const, where
 from hipdnn_providers.compiler.lowering.context import Lowering, lowers
 from hipdnn_providers.compiler.numbers import convert, round_up
 from hipdnn_providers.compiler.tensors import reduce, reshape, view
@@ -43,6 +43,15 @@ def quantize(node: BlockScaleQuantize, lowering: Lowering) -> None:
     scale = convert(lowering.stored(node.scale), x.data_type)
     if node.scale.data_type is DataType.FP8_E8M0:
         y = x * _per_element(apply("exact_div", 1, scale), x.shape, node.blocks)
+    elif target.bits <= 8:
+        # The boost keeps the reciprocal of a tiny scale finite.
+        boost = where(scale < 2.0**-100, const(2.0**64, x.data_type), 1)
+        inverse = where(scale.equals(0), 0, apply("exact_div", 1, scale * boost))
+        y = (
+            x
+            * _per_element(boost, x.shape, node.blocks)
+            * _per_element(inverse, x.shape, node.blocks)
+        )
     else:
         scale = _per_element(scale, x.shape, node.blocks)
         y = where(scale.equals(0), 0, apply("exact_div", x, scale))

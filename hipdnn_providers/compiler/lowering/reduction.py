@@ -4,7 +4,7 @@ from hipdnn_backend.model import DataType, Reduction, ReductionMode
 from hipdnn_providers.compiler.ir import Value, apply, cast, where
 from hipdnn_providers.compiler.lowering.context import Lowering, lowers
 from hipdnn_providers.compiler.numbers import widen
-from hipdnn_providers.compiler.tensors import average, reduce
+from hipdnn_providers.compiler.tensors import count, reduce
 
 
 def _reduced(mode: ReductionMode, x: Value, axes: tuple[int, ...]) -> Value:
@@ -20,7 +20,7 @@ def _reduced(mode: ReductionMode, x: Value, axes: tuple[int, ...]) -> Value:
         case ReductionMode.AMAX:
             return reduce("max", abs(x), axes)
         case ReductionMode.AVG:
-            return average(x, axes)
+            return reduce("add", x, axes) / count(x, axes)
         case ReductionMode.NORM1:
             return reduce("add", abs(x), axes)
         case ReductionMode.NORM2:

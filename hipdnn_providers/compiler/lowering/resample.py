@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hipdnn_backend.model import (
+    TYPES,
     DataType,
     PaddingMode,
     Resample,
@@ -22,7 +23,14 @@ from hipdnn_providers.compiler.index import Coordinates, Index, Shape, flatten
 from hipdnn_providers.compiler.ir import Number, Value, apply, cast, const, size_value, where
 from hipdnn_providers.compiler.lowering.context import Lowering, lowers
 from hipdnn_providers.compiler.numbers import widen
-from hipdnn_providers.compiler.tensors import fold_identity, iota, reduce, reshape, view
+from hipdnn_providers.compiler.tensors import (
+    broadcast_to,
+    fold_identity,
+    iota,
+    reduce,
+    reshape,
+    view,
+)
 
 # Up to this many taps are written out, which keeps the kernel a plain map.
 _MOST_UNROLLED_TAPS = 32
@@ -119,7 +127,16 @@ def _max_pool(node: ResampleFwd, lowering: Lowering, x: Value, taps: _Taps) -> N
     does_padding_compete = node.padding_mode is not PaddingMode.NEG_INF_PAD
     fill = 0 if does_padding_compete else fold_identity("max", x.data_type)
     best = taps.fold("max", lambda tap: tap.read(x, fill))
-    lowering.write(node.y, taps.finish(best))
+
+    def is_inside(tap: _Tap) -> Value:
+        return tap.read(broadcast_to(const(1, DataType.INT32), x.shape), 0).equals(1)
+
+    y = best
+    may_be_empty = any(max(window.pre, window.post) >= window.size for window in node.windows)
+    if may_be_empty and not does_padding_compete:
+        has_taps = taps.fold("max", lambda tap: cast(is_inside(tap), DataType.INT32)) > 0
+        y = where(has_taps, best, max(TYPES[node.x.data_type].lowest, TYPES[x.data_type].lowest))
+    lowering.write(node.y, taps.finish(y))
     if node.index is None:
         return
 
@@ -133,17 +150,14 @@ def _max_pool(node: ResampleFwd, lowering: Lowering, x: Value, taps: _Taps) -> N
             lambda _, read: flatten([i + n for i, n in zip(read, margins, strict=True)], dims)
         )
 
-    def is_inside(tap: _Tap) -> Value:
-        return tap.read(iota(x.shape, lambda _: Index.of(1)), 0).equals(1)
-
     def rank_if_winner(tap: _Tap) -> Value:
-        value = tap.read(x, fill)
-        wins = value.equals(best) | value.differs(value)
-        if not does_padding_compete:
-            wins &= is_inside(tap)
-        return where(wins, position(tap, padded, node.pre_padding), beyond)
+        """Lowest for the first of equal maxima or, as in PyTorch, for the last NaN."""
+        value, place = tap.read(x, fill), position(tap, padded, node.pre_padding)
+        wins = value.equals(best) if does_padding_compete else value.equals(best) & is_inside(tap)
+        return where(value.differs(value), -1 - place, where(wins, place, beyond))
 
-    first = taps.fold("min", rank_if_winner)
+    lowest = taps.fold("min", rank_if_winner)
+    first = where(lowest < 0, -1 - lowest, lowest)
 
     def index_if_first(tap: _Tap) -> Value:
         is_first = position(tap, padded, node.pre_padding).equals(first) & is_inside(tap)
