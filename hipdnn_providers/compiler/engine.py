@@ -1,6 +1,7 @@
 """What the engines built on the compiler share. A cached build imports nothing else of it."""
 
 import functools
+import importlib.util
 import os
 from typing import ClassVar
 
@@ -19,6 +20,15 @@ class CompilingEngine(Engine):
                 raise Unsupported(f"{node.label}: custom_op_id {node.custom_op_id!r} is unknown")
             if getattr(node, "peer_stats", ()):
                 raise Unsupported(f"{node.label}: peer_stats (statistics across GPUs) is not empty")
+
+
+def package_stamp(name: str) -> str | None:
+    """Text that identifies an installed package without importing it; None if there is none."""
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:
+        return None
+    about = os.stat(spec.origin)
+    return repr((spec.origin, about.st_size, about.st_mtime_ns))
 
 
 @functools.cache

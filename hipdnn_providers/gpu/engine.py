@@ -1,23 +1,17 @@
 """The engine as the SDK sees it."""
 
-import importlib.util
 import os
 from collections.abc import Sequence
 
 from hipdnn_backend.model import GraphSpec
 from hipdnn_plugin_sdk import Context, Knob, Knobs, LaunchList, Unsupported
 from hipdnn_plugin_sdk.engine import BehaviorNote
-from hipdnn_providers.compiler.engine import CompilingEngine, source_stamp
+from hipdnn_providers.compiler.engine import CompilingEngine, package_stamp, source_stamp
 from hipdnn_providers.gpu.knobs import knobs_for
 
 
 def triton_stamp() -> str | None:
-    """Text that identifies the installed Triton without importing it; None if there is none."""
-    spec = importlib.util.find_spec("triton")
-    if spec is None or spec.origin is None:
-        return None
-    about = os.stat(spec.origin)
-    return repr((spec.origin, about.st_size, about.st_mtime_ns))
+    return package_stamp("triton")
 
 
 class TritonEngine(CompilingEngine):
