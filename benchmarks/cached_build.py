@@ -14,8 +14,7 @@ def build(
     data: bytes, handle: hipdnn_frontend.Handle, engine: str
 ) -> hipdnn_frontend.CompiledGraph:
     graph = hipdnn_frontend.Graph()
-    if (error := graph.from_binary(data)).is_bad():
-        raise RuntimeError(error.get_message())
+    graph.from_binary(data).raise_if_bad()
     return graph.compile(handle, engine=engine)
 
 

@@ -5,6 +5,7 @@ Executions are timed in bursts that the GPU's queue absorbs, so none waits for t
 
 import ctypes
 import functools
+import importlib.util
 import json
 import os
 import statistics
@@ -12,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,7 @@ from hipdnn_backend.model import GraphSpec
 from hipdnn_backend.model import PointwiseMode as Mode
 
 BURST = 200
+ROUNDS = 41
 _BARE_KERNEL = """
 extern "C" __global__ void add(const float *a, const float *b, float *y) {
     y[threadIdx.x] = a[threadIdx.x] + b[threadIdx.x];
@@ -76,25 +77,30 @@ class Bench:
         tensors = self.graph.inputs + self.graph.outputs
         self.tensors = {tensor.uid: self.arrays[tensor.name] for tensor in tensors}
         self.addresses = {uid: tensor.data_ptr() for uid, tensor in self.tensors.items()}
+        self.held: list[object] = []
+        """What the routes reach only by address."""
         library = folder / "host_loops.so"
         source = Path(__file__).with_name("host_loops.c")
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
         self.loops = ctypes.CDLL(str(library))
 
-    def microseconds(self, repeat: Call, *, is_checked: bool) -> float:
+    def check(self, repeat: Call) -> None:
         self.arrays["y"].fill_(torch.nan)
-        samples = []
-        for _ in range(25):
-            self.machine.synchronize()
-            start = time.perf_counter()
-            status = repeat()
-            samples.append(time.perf_counter() - start)
-            if status:
-                raise RuntimeError(f"status {status}")
-        if is_checked:
-            expected = self.workload.expected(self.machine.device)
-            timing.check(self.arrays, expected, self.workload.tolerance)
-        return 1e6 * statistics.median(samples) / BURST
+        if status := repeat():
+            raise RuntimeError(f"status {status}")
+        expected = self.workload.expected(self.machine.device)
+        timing.check(self.arrays, expected, self.workload.tolerance)
+
+    def microseconds(self, routes: dict[str, Call]) -> dict[str, float]:
+        """The routes take turns, so that a drift in the host's speed touches all alike."""
+        samples: dict[str, list[float]] = {name: [] for name in routes}
+        for _ in range(ROUNDS):
+            for name, repeat in routes.items():
+                self.machine.synchronize()
+                start = time.perf_counter()
+                repeat()
+                samples[name].append(time.perf_counter() - start)
+        return {name: 1e6 * statistics.median(each) / BURST for name, each in samples.items()}
 
     def baselines(self) -> Routes:
         if not self.machine.is_gpu:
@@ -109,6 +115,9 @@ class Bench:
         arguments = (ctypes.c_void_p * 3)(*map(ctypes.addressof, pointers))
         kernel, stream = ctypes.c_void_p(function.address), ctypes.c_void_p(self.machine.stream)
         loop = functools.partial(self.loops.repeat_launch, launch, kernel, stream, arguments)
+        self.held += (function, pointers)
+        if status := loop(1):
+            raise RuntimeError(f"{name} gave status {status}")
         yield "bare launch, from C", functools.partial(loop, BURST)
         yield "bare launch, from Python by ctypes", burst(loop, 1)
 
@@ -122,6 +131,7 @@ class Bench:
         pack.set(api.HIPDNN_ATTR_VARIANT_PACK_DATA_POINTERS, api.HIPDNN_TYPE_VOID_PTR, *pointers)
         pack.set(api.HIPDNN_ATTR_VARIANT_PACK_WORKSPACE, api.HIPDNN_TYPE_VOID_PTR, 0)
         objects = (handle, plan.descriptor, pack.finalize())
+        self.held += objects
         addresses = [ctypes.c_void_p(each.address) for each in objects]
         execute = ctypes.CDLL(str(hipdnn_backend.library_path())).hipdnnBackendExecute
         loop = functools.partial(self.loops.repeat_execute, execute, *addresses, BURST)
@@ -132,16 +142,10 @@ class Bench:
 
     def through_frontend(self) -> Routes:
         graph = hipdnn_frontend.Graph()
-        steps = (
-            lambda: graph.from_binary(self.handle, wire.write_graph(self.graph)),
-            lambda: graph.create_execution_plan_ext(
-                our_handle(self.machine).engine_id(self.engine)
-            ),
-            graph.build_plans,
-        )
-        for step in steps:
-            if (error := step()).is_bad():  # type: ignore[no-untyped-call]
-                raise RuntimeError(error.get_message())
+        graph.from_binary(self.handle, wire.write_graph(self.graph)).raise_if_bad()
+        engine = our_handle(self.machine).engine_id(self.engine)
+        graph.create_execution_plan_ext(engine).raise_if_bad()
+        graph.build_plans().raise_if_bad()
         yield "Graph.execute, with tensors", burst(graph.execute, self.handle, self.tensors)
         yield "Graph.execute, with addresses", burst(graph.execute, self.handle, self.addresses)
         run = self.build(self.graph)
@@ -155,6 +159,7 @@ class Bench:
         execute = functools.partial(built.graph.execute, handle=cudnn_handle(self.machine))
         tensors = {built.tensors[uid]: tensor for uid, tensor in self.tensors.items()}
         addresses = {key.get_uid(): tensor.data_ptr() for key, tensor in tensors.items()}
+        self.held.append(workspace)
         yield "cuDNN execute, with tensors", burst(execute, tensors, workspace)
         yield "cuDNN execute, with addresses", burst(execute, addresses, workspace.data_ptr())
 
@@ -194,46 +199,40 @@ class Bench:
         return float(facts["milliseconds"])
 
 
-def measurements(bench: Bench) -> Iterator[Callable[[], Iterator[tuple[str, float, str]]]]:
-    """Groups of figures, each with its name and unit. One group's failure spares the others."""
+def measurements(bench: Bench) -> Iterator[tuple[str, float, str]]:
+    """Each figure, with its name and unit."""
+    has_cudnn = bench.machine.is_gpu and importlib.util.find_spec("cudnn") is not None
+    routes = dict(bench.through_c()) | dict(bench.through_frontend())
+    if has_cudnn:
+        routes |= bench.through_cudnn()
+    for repeat in routes.values():
+        bench.check(repeat)
+    for name, microseconds in bench.microseconds(dict(bench.baselines()) | routes).items():
+        yield name, microseconds, "µs"
+    yield "cold build", bench.cold_milliseconds(bench.build), "ms"
+    if has_cudnn:
+        yield "cuDNN cold build", bench.cold_milliseconds(bench.build_cudnn), "ms"
+    yield "cached build, new process", bench.cached_milliseconds(), "ms"
 
-    def executions(routes: Callable[[], Routes]) -> Iterator[tuple[str, float, str]]:
-        for name, repeat in routes():
-            yield name, bench.microseconds(repeat, is_checked=routes != bench.baselines), "µs"
 
-    for routes in (bench.baselines, bench.through_c, bench.through_frontend):
-        yield functools.partial(executions, routes)
-    yield lambda: iter([("cold build", bench.cold_milliseconds(bench.build), "ms")])
-    yield lambda: iter([("cached build, new process", bench.cached_milliseconds(), "ms")])
-    if bench.machine.is_gpu and torch.version.cuda:
-        yield functools.partial(executions, bench.through_cudnn)
-        yield lambda: iter([("cuDNN cold build", bench.cold_milliseconds(bench.build_cudnn), "ms")])
-
-
-def main() -> int:
+def main() -> None:
     parser = options.make_parser(__doc__)
     parser.add_argument("--engine", help="default: TRITON_ENGINE on a GPU, LLVM_ENGINE on the CPU")
     arguments = parser.parse_args()
     machine = Machine(arguments.device == "gpu")
-    rows, status = [], 0
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["HIPDNN_CACHE_DIR"] = os.path.join(folder, "hipdnn")
         os.environ["TRITON_CACHE_DIR"] = os.path.join(folder, "triton")
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         machine.start()
         bench = Bench(machine, arguments.engine or default_engine(machine), Path(folder))
-        for group in measurements(bench):
-            try:
-                for name, value, unit in group():
-                    rows.append({"name": name, "value": value, "unit": unit})
-                    options.say(f"{name:<40}{value:9.2f} {unit}")
-            except Exception:
-                traceback.print_exc()
-                status = 1
+        for name, value, unit in measurements(bench):
+            rows.append({"name": name, "value": value, "unit": unit})
+            options.say(f"{name:<40}{value:9.2f} {unit}")
             results = {"benchmark": "host_time", "device": machine.product, "rows": rows}
             options.record(arguments.json, results)
-    return status
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

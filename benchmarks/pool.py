@@ -31,7 +31,7 @@ class _OutOfTime(BaseException):
 
 
 def _interrupt(*_: object) -> None:
-    raise _OutOfTime("out of time")
+    raise _OutOfTime
 
 
 def _serve(
@@ -52,7 +52,9 @@ def _serve(
                     prepared[index] = jobs[index]()
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
-        except (Exception, _OutOfTime) as error:
+        except _OutOfTime:
+            facts = {"error": "out of time"}
+        except Exception as error:
             facts = {"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}
         try:
             tidy()
@@ -71,7 +73,10 @@ class _Worker:
 
 
 class Pool:
-    """`start` runs first in each worker. `tidy` runs after each step; raising ends the worker."""
+    """`start` runs first in each worker. `tidy` runs after each step; raising ends the worker.
+
+    Unless `shares_workers`, each job has a new process.
+    """
 
     def __init__(
         self,
@@ -80,10 +85,12 @@ class Pool:
         tidy: Callable[[], None],
         size: int | None = None,
         job_seconds: float = 600,
+        shares_workers: bool = True,
     ) -> None:
         self._arguments = (jobs, start, tidy)
         self._size = size or min(len(os.sched_getaffinity(0)), MAX_WORKERS)
         self._job_seconds = job_seconds
+        self._shares_workers = shares_workers
         self._workers: list[_Worker] = []
         self._waiting = collections.deque(range(len(jobs)))
         self._lost: set[int] = set()
@@ -104,7 +111,7 @@ class Pool:
         while busy or (self._waiting and time.monotonic() < deadline):
             while self._waiting and len(busy) < self._size and time.monotonic() < deadline:
                 idle = (worker for worker in self._workers if worker not in busy)
-                busy.append(next(idle, None) or self._fork())
+                busy.append((self._shares_workers and next(idle, None)) or self._fork())
                 self._send(busy[-1], self._waiting.popleft(), deadline)
             first = min((worker.deadline for worker in busy), default=0.0)
             ready = wait([worker.connection for worker in busy], first - time.monotonic())

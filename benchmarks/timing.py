@@ -49,7 +49,7 @@ class Machine:
 
     def start(self) -> None:
         # Jobs already run side by side; a compiler pool in each would only cost its start.
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
         torch.set_grad_enabled(False)
         if self.threads:
             os.environ["HIPDNN_NUM_THREADS"] = str(self.threads)
@@ -146,6 +146,13 @@ def _host_microseconds(calls: Sequence[Call]) -> float:
     return 1e6 * statistics.median(samples) / len(calls)
 
 
+def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    wide = torch.float64 if expected.dtype is torch.float64 else torch.float32
+    expected = expected.to(wide)
+    difference = actual.to(wide).reshape(expected.shape) - expected
+    return float(torch.linalg.vector_norm(difference) / torch.linalg.vector_norm(expected))
+
+
 def check(
     outputs: Mapping[str, torch.Tensor], expected: Mapping[str, torch.Tensor], tolerance: float
 ) -> float:
@@ -154,10 +161,7 @@ def check(
     for name, wanted in expected.items():
         # One flipped rounding of a byte-sized float is a large step, whatever was computed.
         allowed = max(tolerance, 1.5e-2) if wanted.element_size() == 1 else tolerance
-        wide = torch.float64 if wanted.dtype is torch.float64 else torch.float32
-        wanted = wanted.to(wide)
-        difference = outputs[name].to(wide).reshape(wanted.shape) - wanted
-        error = float(torch.linalg.vector_norm(difference) / torch.linalg.vector_norm(wanted))
+        error = relative_error(outputs[name], wanted)
         if not error <= allowed:
             raise AssertionError(f"{name} has relative error {error:.3g}, over {allowed:g}")
         worst = max(worst, error)

@@ -71,8 +71,9 @@ class Workload:
     def expected(self, device: torch.device) -> Tensors:
         """The outputs, computed in a type wider than the workload's."""
         wide = torch.float64 if self.graph.io_data_type is DataType.FLOAT else torch.float32
+        # Row-major, since PyTorch 2.11's channels-last gradient of average pooling is wrong.
         inputs = {
-            name: tensor.to(wide) if tensor.is_floating_point() else tensor
+            name: tensor.to(wide if tensor.is_floating_point() else tensor.dtype).contiguous()
             for name, tensor in self.make_inputs(device).items()
         }
         return (self.truth or self.function)(**inputs)

@@ -1,0 +1,210 @@
+"""Times whole networks under our torch.compile backend, beside eager PyTorch and Inductor.
+
+Inference is frozen and channels-last, in bfloat16 on a GPU and float32 on the CPU. A training step
+is forward and backward under autocast, then SGD. Device time is that of a captured CUDA graph; wall
+time is that of calls made back to back. Peak memory includes the weights. Each entry compiles in a
+process of its own, side by side, so use --workers 1 for first calls that nothing disturbs; they
+are cold only if the caches are empty.
+"""
+
+import functools
+import os
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from benchmarks import options, timing
+from benchmarks.networks import NETWORKS
+from benchmarks.options import say
+from benchmarks.pool import Facts, Measure, Pool
+from benchmarks.report import MODEL_COLUMNS
+from benchmarks.results import OURS, number
+from benchmarks.timing import Machine
+
+PEERS = ["eager", "inductor", "reduce-overhead", "unfrozen"]
+Step = Callable[[], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Row:
+    network: str
+    batch: int
+    is_training: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.network} {'training' if self.is_training else 'inference'} b{self.batch}"
+
+
+def all_rows(is_gpu: bool) -> Iterator[Row]:
+    if not is_gpu:
+        # The torchvision on PyPI does not load beside a CPU build of PyTorch.
+        yield from (Row("transformers_resnet50", batch) for batch in (1, 8))
+        return
+    for network in ("resnet50", "mobilenet_v2", "vit_b_16"):
+        yield from (Row(network, batch) for batch in (1, 64))
+    yield Row("resnet50", 64, is_training=True)
+    yield from (Row("convnext_tiny", 32), Row("efficientnet_b0", 32))
+    yield from (Row("bert_base", 32), Row("gpt2", 8))
+
+
+def compile_model(model: nn.Module, label: str, row: Row, reports: list[Any]) -> Any:
+    if label == "eager":
+        return model
+    if label in (OURS, "unfrozen"):
+        chosen = {"freeze": label == OURS, "report": reports.append}
+        return torch.compile(model, backend="hipdnn", dynamic=False, options=chosen)  # type: ignore[arg-type]
+    from torch._inductor import config
+
+    config.freezing = not row.is_training
+    return torch.compile(model, dynamic=False, mode=None if label == "inductor" else label)
+
+
+def make_step(run: Any, model: nn.Module, x: torch.Tensor, row: Row, dtype: torch.dtype) -> Step:
+    """It gives what is checked: the output, or in training the gradient of the first weight."""
+    if not row.is_training:
+        return functools.partial(run, x)
+    labels = torch.arange(row.batch, device=x.device)
+    # The update runs, but leaves the weights as they are, so that steps can be compared.
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
+
+    def step() -> torch.Tensor:
+        optimizer.zero_grad()
+        with torch.set_grad_enabled(True):
+            with torch.autocast(x.device.type, dtype, enabled=dtype != torch.float32):
+                loss = nn.functional.cross_entropy(run(x), labels)
+            loss.backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        gradient = next(model.parameters()).grad
+        assert gradient is not None
+        return gradient
+
+    return step
+
+
+def prepare(machine: Machine, row: Row, label: str) -> Measure:
+    torch.manual_seed(0)
+    network = NETWORKS[row.network]
+    model = network.make_model(machine.device).train(row.is_training)
+    x = network.make_input(row.batch, machine.device)
+    expected = make_step(model, model, x, row, torch.float32)().clone()
+    dtype = torch.bfloat16 if machine.is_gpu else torch.float32
+    if not row.is_training:
+        model.to(dtype)
+        x = x.to(dtype) if x.is_floating_point() else x
+    torch.backends.cudnn.benchmark = True
+    eager_error = timing.relative_error(make_step(model, model, x, row, dtype)(), expected)
+
+    reports: list[Any] = []
+    start = time.perf_counter()
+    step = make_step(compile_model(model, label, row, reports), model, x, row, dtype)
+    result = step()
+    machine.synchronize()
+    facts: Facts = {"first_call_seconds": time.perf_counter() - start, "eager_error": eager_error}
+    facts["device"] = machine.product
+    # Rounding errors grow through a network, so the allowance follows eager mode's own.
+    tolerance = min(2 * eager_error + 1e-3, 0.7)
+    facts["relative_error"] = timing.check({"result": result}, {"result": expected}, tolerance)
+    if reports:
+        plans = [plan.report() for report in reports for plan in report.plans]
+        facts["kernels"] = sum(len(plan["launches"]) for plan in plans)
+        facts["plans"] = len(plans)
+        facts["leftovers"] = [str(each) for report in reports for each in report.leftovers]
+    for _ in range(3):
+        # Inductor records its CUDA graphs during the first calls.
+        step()
+    return functools.partial(measure, machine, step, facts, row, label)
+
+
+def measure(machine: Machine, step: Step, facts: Facts, row: Row, label: str) -> Facts:
+    if not machine.is_gpu:
+        return {**facts, "wall_microseconds": machine.microseconds([step])}
+    samples, calls = [], 2 if row.is_training else 10
+    torch.cuda.reset_peak_memory_stats()
+    for _ in range(6):
+        machine.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            step()
+        machine.synchronize()
+        samples.append(1e6 * (time.perf_counter() - start) / calls)
+    facts["wall_microseconds"] = statistics.median(samples[1:])
+    # Inductor's own graphs cannot be captured again, and their memory is not counted as allocated.
+    if label != "reduce-overhead":
+        facts["peak_mebibytes"] = torch.cuda.max_memory_allocated() / 2**20
+        if not row.is_training:
+            facts["microseconds"] = machine.microseconds([step])
+    return facts
+
+
+def main() -> int:
+    parser = options.make_parser(__doc__)
+    options.add_pool_options(parser)
+    add = parser.add_argument
+    add("--peers", type=options.names(PEERS), default=PEERS[:3], help=f"of {','.join(PEERS)}")
+    add("--warm-start", action="store_true", help="time each first call again, in a new process")
+    add("--threads", type=int, help="on the CPU")
+    arguments = parser.parse_args()
+    machine = Machine(arguments.device == "gpu", arguments.threads)
+    entries = [
+        (row, label)
+        for label in (OURS, *arguments.peers)
+        for row in all_rows(machine.is_gpu)
+        if re.search(arguments.match, row.name)
+        and (label != "reduce-overhead" or (machine.is_gpu and row.batch == 1))
+    ]
+    if not entries:
+        parser.error("no row matches")
+    cores = len(os.sched_getaffinity(0))
+    share = max(cores // min(arguments.workers or cores, len(entries)), 1)
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(share))
+    jobs = [functools.partial(prepare, machine, row, label) for row, label in entries]
+
+    def run_all() -> Iterator[tuple[Row, str, Facts]]:
+        prepared_by, end = options.deadlines(arguments, 0.5 * len(jobs))
+        with Pool(
+            jobs, machine.start, machine.tidy, arguments.workers, shares_workers=False
+        ) as pool:
+            for index, facts in pool.prepare(prepared_by):
+                row, label = entries[index]
+                options.report_failure(f"{row.name} [{label}]", facts, arguments.verbose)
+            say(f"prepared after {options.elapsed():.0f} s")
+            for index in () if arguments.prepare else range(len(jobs)):
+                yield *entries[index], pool.measure(index, end)
+
+    rows: dict[str, Facts] = {}
+    recorded: Facts = {"benchmark": "models", "device": arguments.device}
+    for is_warm in (False, True) if arguments.warm_start else (False,):
+        for row, label, facts in run_all():
+            kept = rows.setdefault(row.name, {"name": row.name, "entries": {}})["entries"]
+            if is_warm:
+                kept[label]["warm_start_seconds"] = facts.get("first_call_seconds")
+            else:
+                kept[label] = facts
+                recorded["device"] = facts.get("device", recorded["device"])
+            say(f"{row.name:<36}{label:<16}{describe(kept[label])}")
+            options.record(arguments.json, {**recorded, "rows": list(rows.values())})
+    return int(any("error" in row["entries"][OURS] for row in rows.values()))
+
+
+def describe(facts: Facts) -> str:
+    if "error" in facts:
+        return " ".join(facts["error"].split())[:200]
+    shown = [
+        f"{title} {number(facts[key], digits)}"
+        for key, (title, digits) in MODEL_COLUMNS.items()
+        if facts.get(key)
+    ]
+    shown.append(f"error {facts['relative_error']:.1e} (eager {facts['eager_error']:.1e})")
+    shown += [f"{key} {facts[key]}" for key in ("plans", "kernels", "leftovers") if facts.get(key)]
+    return "; ".join(shown)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,117 @@
+"""Taking weights as constants: work on them alone is done once, in PyTorch, ahead of the plan."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import fx
+
+from hipdnn_backend.model import channels_last_order, dense_strides
+from hipdnn_frontend.pytorch import nodes
+from hipdnn_frontend.pytorch.nodes import aten, fake
+
+Constants = dict[fx.Node, Any]
+
+# Below this size a constant is worth keeping even if it is larger than what it came from.
+_SMALL_BYTES = 2**20
+
+
+def freeze(graph: fx.Graph, weights: Mapping[fx.Node, torch.Tensor]) -> Constants:
+    """Rewrites the graph, and returns the values of the nodes that are now its constants."""
+    known = _evaluate(graph, weights)
+    for node in nodes.calls(graph, aten._native_batch_norm_legit_no_training.default):
+        _fold_batchnorm(node, known)
+    for node in nodes.calls(graph, aten.convolution.default):
+        if node.args[1] in known:
+            node.update_arg(1, _add_constant(node, _packed(known[node.args[1]]), known))
+    constants = {}
+    for node, value in known.items():
+        # A fill or a range costs the plan nothing, and as a constant it would cost a read.
+        is_factory = node.op == "call_function" and not node.all_input_nodes
+        if isinstance(value, torch.Tensor) and not is_factory:
+            constants[node] = value
+            if node.op == "call_function":
+                node.op, node.target, node.args, node.kwargs = "get_attr", node.name, (), {}
+    return constants
+
+
+def _evaluate(graph: fx.Graph, weights: Mapping[fx.Node, torch.Tensor]) -> Constants:
+    # Results must be new tensors at each call, and a mutated buffer is no constant.
+    changing = {nodes.parent(node) for node in graph.nodes if nodes.is_mutating(node)}
+    for node in reversed(graph.nodes):
+        is_passed_on = node in changing and (nodes.is_view(node) or node.target is operator.getitem)
+        if node.op == "output" or is_passed_on:
+            changing.update(node.all_input_nodes)
+    # `data` shares the memory without keeping the parameter itself alive.
+    known: Constants = {
+        node: weight.data for node, weight in weights.items() if node not in changing
+    }
+    for node in graph.nodes:
+        if node not in changing and _is_foldable(node, known):
+            arguments, keywords = fx.map_arg((node.args, node.kwargs), known.__getitem__)
+            known[node] = node.target(*arguments, **keywords)
+    return known
+
+
+def _is_foldable(node: fx.Node, known: Constants) -> bool:
+    is_plain = node.target is operator.getitem or str(node.target).startswith(("aten.", "prims."))
+    if not is_plain or nodes.is_mutating(node) or nodes.is_random(node):
+        return False
+    results = nodes.tensors_of(node)
+    if not results or any(map(nodes.is_symbolic, results)):
+        return False
+    if not all(source in known for source in node.all_input_nodes):
+        return False
+    read = sum(each.nbytes for source in node.all_input_nodes for each in nodes.tensors_of(source))
+    written = sum(each.nbytes for each in results)
+    return nodes.is_view(node) or written <= max(2 * read, _SMALL_BYTES)
+
+
+def _add_constant(before: fx.Node, value: torch.Tensor, known: Constants) -> fx.Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.create_node("get_attr", "frozen")
+    node.meta["val"] = fake(before).fake_mode.from_tensor(value, static_shapes=True)
+    known[node] = value
+    return node
+
+
+def _packed(weight: torch.Tensor) -> torch.Tensor:
+    """Innermost is what channels-last data has there: input channels, or if depthwise, filters."""
+    order = channels_last_order(weight.ndim)
+    if weight.shape[1] == 1:
+        order = (*order[1:], 0)
+    strides = dense_strides(weight.shape, order)
+    if weight.stride() == strides:
+        return weight
+    return weight.new_empty_strided(weight.shape, strides).copy_(weight)
+
+
+def _fold_batchnorm(node: fx.Node, known: Constants) -> None:
+    convolution = nodes.parent(node)
+    if convolution.target is not aten.convolution.default or len(convolution.users) > 1:
+        return
+    operands: list[Any] = [*convolution.args[1:3], *node.args[1:5]]
+    is_constant = all(operand is None or operand in known for operand in operands)
+    is_transposed = convolution.args[6]
+    if (
+        not is_constant
+        or is_transposed
+        or node in known
+        or any(user.args[1] for user in node.users)
+    ):
+        return
+    dtype = known[operands[0]].dtype
+    wide = torch.promote_types(dtype, torch.float32)
+    weight, bias, scale, shift, mean, variance = (
+        None if operand is None else known[operand].to(wide) for operand in operands
+    )
+    factor = (variance + node.args[6]).rsqrt() * (1 if scale is None else scale)
+    weight = weight * factor.view(-1, *[1] * (weight.ndim - 1))
+    bias = ((0 if bias is None else bias) - mean) * factor + (0 if shift is None else shift)
+    for position, value in ((1, weight), (2, bias)):
+        convolution.update_arg(position, _add_constant(convolution, value.to(dtype), known))
+    for user in list(node.users):
+        user.replace_all_uses_with(convolution)
+        node.graph.erase_node(user)
+    node.graph.erase_node(node)
