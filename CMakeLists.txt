@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(pyhipdnn VERSION ${version} LANGUAGES C)
 
 option(PYHIPDNN_WERROR "Treat compiler warnings as errors" OFF)
+set(PYHIPDNN_SANITIZE "" CACHE STRING "Build the C tests with this sanitizer: address or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
@@ -80,6 +81,9 @@ install(EXPORT package FILE hipdnn_backendConfig.cmake DESTINATION ${PACKAGE_FOL
 install(FILES ${PROJECT_BINARY_DIR}/hipdnn_backendConfigVersion.cmake DESTINATION ${PACKAGE_FOLDER})
 
 add_subdirectory(test_plugins)
+if(PYHIPDNN_SANITIZE)
+    add_subdirectory(tests/backend/native)
+endif()
 
 # ---- Python extension modules
 

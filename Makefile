@@ -8,7 +8,9 @@ EDITABLE := $(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD) \
 GPU_EXTRA := $(if $(wildcard /dev/kfd),[amd],$(if $(wildcard /dev/nvidiactl),[nvidia]))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build test demo lint clean
+FUZZ_RUNS ?= 10000000
+
+.PHONY: build test demo lint fuzz fuzz-inputs clean
 
 # Python edits need no rebuild. This recompiles the C files that changed.
 build: $(VENV)/.installed
@@ -27,6 +29,21 @@ lint: build $(VENV)/.test-tools
 	ruff check
 	ruff format --check
 	mypy
+
+# The C tests, built with clang: sanitized-address or sanitized-thread.
+sanitized-%:
+	cmake -B build/$* -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 \
+		-DPYHIPDNN_WERROR=ON -DPYHIPDNN_SANITIZE=$*
+	cmake --build build/$* --target native_tests
+
+fuzz: run-fuzz_graph run-fuzz_plan run-fuzz_calls
+
+fuzz-inputs: build $(VENV)/.test-tools
+	python -m tests.backend.samples build/corpus
+
+run-fuzz_%: sanitized-address fuzz-inputs
+	TEST_PLUGINS="$$(python -c 'from tests.backend.helpers import FIXTURES; print(FIXTURES)')" \
+		build/address/fuzz_$* -runs=$(FUZZ_RUNS) -artifact_prefix=build/ build/corpus/fuzz_$*
 
 clean:
 	rm -rf build $(VENV)/.installed

@@ -149,6 +149,10 @@ hipdnnStatus_t pyhipdnnGetDeclineReason(hipdnnBackendDescriptor_t graph, int64_t
         status = judge(asked, &binding, text);
     if (!binding.entry || status == OUT_OF_MEMORY)
         return status;
-    snprintf(reason, maxSize, "%s", status ? last_error() : text);
+    if (!handle_serves(handle, binding.plugin))
+        snprintf(reason, maxSize, "it does not serve %s devices",
+                 device_kind_name(handle->device->kind));
+    else
+        snprintf(reason, maxSize, "%s", status ? last_error() : text);
     return HIPDNN_STATUS_SUCCESS;
 }

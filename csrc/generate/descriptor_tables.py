@@ -23,7 +23,10 @@ def _shape(field: Field) -> str:
         return "TENSORS" if field.element is TensorSpec else "VECTOR"
     if field.element in (str, bytes):
         return "STRING" if field.element is str else "BYTES"
-    return "OPTIONAL" if field.presence == "optional" else "ONE"
+    # An enum's default may be one that C cannot name.
+    spelling = SPELLINGS.get(field.element)
+    lacks_default = field.presence == "defaulted" and spelling and not spelling.c(field.default)
+    return "OPTIONAL" if field.presence == "optional" or lacks_default else "ONE"
 
 
 def _row(field: Field, position: int) -> str:
