@@ -14,7 +14,7 @@ import time
 import warnings
 
 DEFAULT_LIMIT_MIB = 1024
-KINDS = ("kernels", "knobs", "plans", "rankings")
+KINDS = ("details", "kernels", "knobs", "plans", "rankings")
 
 _DIGEST_BYTES = 32
 _ABANDONED_SECONDS = 3600

@@ -1,6 +1,7 @@
 """AMD GPUs, through hip-python."""
 
 import contextlib
+import importlib
 import os
 import threading
 from collections.abc import Iterator
@@ -20,8 +21,8 @@ class HipDevice(GpuDevice):
     _PREFIX = "hip"
 
     def _import_bindings(self) -> Any:
-        from rocm.bindings import hip
-        from rocm.bindings.util import paths
+        hip = importlib.import_module("rocm.bindings.hip")
+        paths: Any = importlib.import_module("rocm.bindings.util.paths")
 
         # hip-python looks for a runtime at its first call and has no setting for which. It must be
         # the player's, which may be PyTorch's own copy: two runtimes do not share streams.

@@ -1,6 +1,7 @@
 """Compiling hand-written kernels: hiprtc for AMD, NVRTC for NVIDIA. Neither needs a GPU."""
 
-from typing import Any
+import importlib
+from typing import Any, NamedTuple
 
 from hipdnn_backend import cache
 from hipdnn_backend.devices.base import DeviceError
@@ -8,54 +9,58 @@ from hipdnn_backend.devices.gpu import require_bindings
 from hipdnn_backend.devices.target import Target
 
 
+class _Compiler(NamedTuple):
+    package: str
+    name: str
+    product: str
+    arch_option: str
+
+    def call(self, function: str, *arguments: object) -> list[Any]:
+        library = importlib.import_module(f"{self.package}.{self.name}")
+        try:
+            status, *results = getattr(library, self.name + function)(*arguments)
+        except RuntimeError as error:
+            raise DeviceError(f"{self.name} cannot be loaded: {error}") from None
+        if int(status):
+            raise DeviceError(f"{self.name}{function} failed with {status.name}")
+        return list(results)
+
+    def fetch(self, program: object, what: str) -> bytes:
+        content = bytearray(*self.call(f"Get{what}Size", program))
+        if content:
+            self.call(f"Get{what}", program, content)
+        return bytes(content)
+
+    def compile(self, source: str, arch: str) -> bytes:
+        (program,) = self.call("CreateProgram", source.encode(), b"kernel.cpp", 0, [], [])
+        try:
+            self.call("CompileProgram", program, 1, [f"{self.arch_option}={arch}".encode()])
+            return self.fetch(program, self.product)
+        except DeviceError as error:
+            log = self.fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+            raise DeviceError(f"{error} for {arch}:\n{log}") from None
+        finally:
+            self.call("DestroyProgram", program.createRef() if self.name == "hiprtc" else program)
+
+
+_COMPILERS = {
+    "hip": _Compiler("rocm.bindings", "hiprtc", "Code", "--offload-arch"),
+    "cuda": _Compiler("cuda.bindings", "nvrtc", "CUBIN", "--gpu-architecture"),
+}
+
+
 def compile_source(source: str, target: Target) -> bytes:
     """The hsaco or cubin of HIP C++ `source`, from the disk cache if it is there.
 
     Give kernels `extern "C"` linkage. Raises DeviceError with the compiler's log.
     """
-    if target.kind == "cpu":
+    if target.kind not in _COMPILERS:
         raise DeviceError("HIP C++ compiles only for a GPU")
-    key = cache.make_key(source, target.arch)
+    require_bindings(target.kind)
+    compiler = _COMPILERS[target.kind]
+    key = cache.make_key(source, target.arch, compiler.call("Version"))
     image = cache.get("kernels", key)
     if image is None:
-        require_bindings(target.kind)
-        image = _compile(source, target)
+        image = compiler.compile(source, target.arch)
         cache.put("kernels", key, image)
     return image
-
-
-def _compile(source: str, target: Target) -> bytes:
-    if target.kind == "hip":
-        from rocm.bindings import hiprtc as library
-
-        prefix, product, arch_option = "hiprtc", "Code", "--offload-arch"
-    else:
-        from cuda.bindings import nvrtc as library
-
-        prefix, product, arch_option = "nvrtc", "CUBIN", "--gpu-architecture"
-
-    def call(name: str, *arguments: object) -> Any:
-        try:
-            status, *results = getattr(library, prefix + name)(*arguments)
-        except RuntimeError as error:
-            raise DeviceError(f"{prefix} cannot be loaded: {error}") from None
-        if int(status):
-            raise DeviceError(f"{prefix}{name} failed for {target.arch} with {status.name}")
-        return results[0] if results else None
-
-    def fetch(what: str) -> bytes:
-        content = bytearray(call(f"Get{what}Size", program))
-        if content:
-            call(f"Get{what}", program, content)
-        return bytes(content)
-
-    program = call("CreateProgram", source.encode(), b"kernel.cpp", 0, [], [])
-    try:
-        try:
-            call("CompileProgram", program, 1, [f"{arch_option}={target.arch}".encode()])
-        except DeviceError as error:
-            log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
-            raise DeviceError(f"{error}:\n{log}") from None
-        return fetch(product)
-    finally:
-        call("DestroyProgram", program.createRef() if target.kind == "hip" else program)

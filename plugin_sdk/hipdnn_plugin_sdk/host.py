@@ -8,16 +8,16 @@ import json
 import os
 import struct
 from array import array
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hipdnn_backend.devices import get_device
 from hipdnn_backend.formats import wire
 from hipdnn_backend.model import TensorSpec
 from hipdnn_plugin_sdk.discovery import Provider, installed_providers
 from hipdnn_plugin_sdk.encoding import bound_tensors, encode_program
-from hipdnn_plugin_sdk.engine import BehaviorNote, Engine, Execution, Plan, Shape
+from hipdnn_plugin_sdk.engine import Engine, Execution, Plan, Shape
 from hipdnn_plugin_sdk.errors import HipdnnPluginException, PluginStatus
-from hipdnn_plugin_sdk.knobs import Knob, Knobs
+from hipdnn_plugin_sdk.knobs import Knobs
 from hipdnn_plugin_sdk.launch import LaunchList
 from hipdnn_plugin_sdk.planning import Request, Subject
 
@@ -56,14 +56,7 @@ def decline_reason(path: bytes, device: bytes, graph: bytes, engine_id: bytes) -
 
 def engine_details(path: bytes, device: bytes, graph: bytes, engine_id: bytes) -> bytes:
     engine = _provider(path).engines[_WORD.unpack(engine_id)[0]]
-    notes = {*engine.behavior_notes, BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION}
-    details = {
-        "engine_id": engine.id,
-        "knobs": [_knob_record(knob) for knob in _request(engine, device, graph).declared_knobs()],
-        "behavior_notes": sorted(map(int, notes)),
-        "name": engine.name,
-    }
-    return wire.encode("EngineDetails", details)
+    return _request(engine, device, graph).details()
 
 
 def workspace_bytes(path: bytes, device: bytes, graph: bytes, config: bytes) -> bytes:
@@ -118,12 +111,12 @@ def _request(engine: Engine, device: bytes, graph: bytes) -> Request:
 def _configured(path: bytes, device: bytes, graph: bytes, config: bytes) -> tuple[Request, Knobs]:
     record = wire.decode("EngineConfig", config)
     chosen = {}
-    for setting in record.get("knobs") or ():
-        if not setting.get("value"):
-            message = f"knob '{setting.get('knob_id')}' is chosen with no value"
+    for setting in record["knobs"]:
+        if setting["value"] is None:
+            message = f"knob '{setting['knob_id']}' is chosen with no value"
             raise HipdnnPluginException(PluginStatus.BAD_PARAM, message)
         _, choice = setting["value"]
-        chosen[setting["knob_id"] or ""] = "" if choice["value"] is None else choice["value"]
+        chosen[setting["knob_id"]] = choice["value"]
     request = _request(_provider(path).engines[record["engine_id"]], device, graph)
     return request, request.settle(chosen)
 
@@ -142,22 +135,3 @@ def _build(request: Request, knobs: Knobs, workspace_limit: int | None = None) -
     number = next(_plan_numbers)
     _plans[number] = _LivePlan(built, bound_tensors(graph))
     return _WORD.pack(number) + encoded
-
-
-def _knob_record(knob: Knob) -> dict[str, Any]:
-    least, greatest = knob.bounds or (0, 0)
-    constraint: dict[str, Any]
-    if isinstance(knob.default, str):
-        kind, constraint = "String", {"valid_values": knob.choices}
-    elif isinstance(knob.default, float):
-        kind, constraint = "Float", {"min_value": least, "max_value": greatest}
-    else:
-        kind, constraint = "Int", {"min_value": int(least), "max_value": int(greatest)}
-        constraint |= {"step": knob.step, "valid_values": knob.choices}
-    return {
-        "knob_id": knob.name,
-        "description": knob.description,
-        "default_value": (f"{kind}Value", {"value": knob.default}),
-        "constraint": (f"{kind}Constraint", constraint) if knob.bounds or knob.choices else None,
-        "deprecated": knob.deprecated,
-    }

@@ -7,16 +7,18 @@ is kept for the latest few graphs, so that each is decoded, validated and compil
 import contextlib
 import functools
 import os
+from typing import Any
 
 from hipdnn_backend import cache
 from hipdnn_backend.bridge import describe_exception
 from hipdnn_backend.canonical import graph_key
 from hipdnn_backend.devices import Device, DeviceError
 from hipdnn_backend.formats import wire
+from hipdnn_backend.lazy import cached_property
 from hipdnn_backend.model import GraphError, GraphSpec
 from hipdnn_backend.policies import stored_knobs
 from hipdnn_plugin_sdk.encoding import FORMAT_VERSION, Program, encode_program
-from hipdnn_plugin_sdk.engine import Context, Engine, Plan
+from hipdnn_plugin_sdk.engine import BehaviorNote, Context, Engine, Plan
 from hipdnn_plugin_sdk.errors import HipdnnPluginException, PluginStatus, Unsupported
 from hipdnn_plugin_sdk.knobs import Knob, Knobs, KnobValue, settle_knobs
 from hipdnn_plugin_sdk.launch import LaunchList
@@ -42,7 +44,7 @@ class Subject:
     def of(serialized: bytes) -> "Subject":
         return Subject(serialized)
 
-    @functools.cached_property
+    @cached_property
     def key(self) -> str:
         return graph_key(self.graph)
 
@@ -81,14 +83,39 @@ class Request:
             return f"its check failed: {describe_exception(error)}"
         return "its check returned False" if verdict is False else ""
 
-    def declared_knobs(self) -> tuple[Knob, ...]:
+    @cached_property
+    def _knobs(self) -> tuple[Knob, ...]:
         if self.reason:
             raise Unsupported(f"{self.engine.name} declines the graph: {self.reason}")
         return tuple(self.engine.knobs(self.subject.graph, self.context))
 
+    @cached_property
+    def _version(self) -> str | None:
+        return self.engine.cache_version(self.context)
+
+    def details(self) -> bytes:
+        """The EngineDetails buffer."""
+        engine = self.engine
+        notes = {*engine.behavior_notes, BehaviorNote.SUPPORTS_EXECUTION_PLAN_SERIALIZATION}
+        details = {
+            "engine_id": engine.id,
+            "knobs": [_knob_record(knob) for knob in self._knobs],
+            "behavior_notes": sorted(map(int, notes)),
+            "name": engine.name,
+        }
+        if self._version is None:
+            return wire.encode("EngineDetails", details)
+        # Loading and running the FlatBuffers writer would be a third of a cached build.
+        key = cache.make_key(details)
+        encoded = cache.get("details", key)
+        if encoded is None:
+            encoded = wire.encode("EngineDetails", details)
+            cache.put("details", key, encoded)
+        return encoded
+
     def settle(self, chosen: Knobs) -> dict[str, KnobValue]:
         """All the knobs' values: as chosen; if none was, as tuned; otherwise their defaults."""
-        declared = self.declared_knobs()
+        declared = self._knobs
         knobs = settle_knobs(declared, chosen)
         if declared and not any(name in knobs for name in chosen):
             tuned = stored_knobs(self.subject.key, self.context.target, self.engine.name)
@@ -114,10 +141,9 @@ class Request:
         return self._ready.pop(repr(knobs), None) or self._load(knobs) or self._build(knobs)
 
     def _cache_key(self, knobs: Knobs) -> str | None:
-        version = self.engine.cache_version(self.context)
-        if version is None:
+        if self._version is None:
             return None
-        about = (FORMAT_VERSION, self.engine.name, version, self.context.target)
+        about = (FORMAT_VERSION, self.engine.name, self._version, self.context.target)
         return cache.make_key(*about, self.subject.key, sorted(knobs.items()))
 
     def _load(self, knobs: Knobs) -> Program | None:
@@ -136,3 +162,22 @@ class Request:
         if key := self._cache_key(knobs):
             cache.put("plans", key, program.to_bytes())
         return program
+
+
+def _knob_record(knob: Knob) -> dict[str, Any]:
+    least, greatest = knob.bounds or (0, 0)
+    constraint: dict[str, Any]
+    if isinstance(knob.default, str):
+        kind, constraint = "String", {"valid_values": knob.choices}
+    elif isinstance(knob.default, float):
+        kind, constraint = "Float", {"min_value": least, "max_value": greatest}
+    else:
+        kind, constraint = "Int", {"min_value": int(least), "max_value": int(greatest)}
+        constraint |= {"step": knob.step, "valid_values": knob.choices}
+    return {
+        "knob_id": knob.name,
+        "description": knob.description,
+        "default_value": (f"{kind}Value", {"value": knob.default}),
+        "constraint": (f"{kind}Constraint", constraint) if knob.bounds or knob.choices else None,
+        "deprecated": knob.deprecated,
+    }

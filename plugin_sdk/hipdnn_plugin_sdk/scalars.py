@@ -37,16 +37,14 @@ class ScalarOperand(NamedTuple):
         """Its value in one execute. Integers stay exact."""
         if self.value is not None:
             return self.value
-        size = struct.calcsize(_format(self.data_type, f"scalar uid {self.uid}"))
+        layout = _format(self.data_type, f"scalar uid {self.uid}")
         if not pointers.get(self.uid):
             message = f"scalar uid {self.uid} needs a host pointer in the variant pack"
             raise HipdnnPluginException(PluginStatus.INVALID_VALUE, message)
-        data = ctypes.string_at(pointers[self.uid], size)
-        value: ScalarValue
+        data = ctypes.string_at(pointers[self.uid], struct.calcsize(layout))
         if self.data_type is DataType.BFLOAT16:
-            (value,) = struct.unpack("<f", bytes(2) + data)
-        else:
-            (value,) = struct.unpack(_FORMATS[self.data_type], data)
+            layout, data = "<f", bytes(2) + data
+        value: ScalarValue = struct.unpack(layout, data)[0]
         return value
 
     def argument(self) -> Constant | HostScalar:

@@ -228,14 +228,15 @@ def test_memory_stays_flat_over_many_cycles(double, cycles):
                 plan = build_plan(handle, lower(graph, handle))
                 plan.execute(handle, dict.fromkeys(PACK, memory.address), memory.address)
         gc.collect()
+        sys._clear_type_cache()
         return sys.getallocatedblocks(), heap_bytes(), double.live()
 
     blocks, heap, on_device = use(100)
     later_blocks, later_heap, later_on_device = use(cycles)
     assert later_on_device == on_device
     # Less than one object, and than the smallest C allocation, for each cycle.
-    assert later_blocks - blocks < cycles / 2
-    assert later_heap - heap < cycles * 24
+    assert later_blocks - blocks < cycles / 2, (blocks, later_blocks)
+    assert later_heap - heap < cycles * 24, (heap, later_heap)
 
 
 def heap_bytes():

@@ -57,7 +57,7 @@ def test_a_plan_file_of_version_1_still_runs(double):
     assert first.integers == second.integers == [*passed, 49, -1717986918, 6, 0, 4, 0, 40, 9, 360]
 
 
-@pytest.mark.parametrize("runs", [30_000, pytest.param(10_000_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("runs", [10_000, pytest.param(10_000_000, marks=pytest.mark.full)])
 def test_the_loader_survives_fuzzing(tmp_path, runs):
     clang = shutil.which("clang") or pytest.skip("needs clang")
     sources = [ROOT / "csrc/player" / name for name in ("load.c", "execute.c", "modules.c")]

@@ -121,7 +121,7 @@ BUILD = """
         builder = GraphBuilder()
         builder.output(builder.pointwise(PointwiseMode.ABS, builder.input("x", [size])), "y")
         assert build_plan(handle, lower(builder.build(), handle)).workspace_size == 48
-    assert "numpy" not in sys.modules
+    print({"flatbuffers", "numpy"} & set(sys.modules))
 """
 
 
@@ -134,7 +134,7 @@ def test_processes_share_a_cache_and_survive_its_damage(tmp_path):
         return sum(finish(process)[0].count("built") for process in started)
 
     assert builds(8) >= 2
-    assert builds(1) == 0
+    assert run_python(BUILD, **settings)[0] == "set()\n", "a hit built, or loaded a large package"
     for entry in tmp_path.glob("cache/*/*"):
         os.truncate(entry, entry.stat().st_size // 2)
     assert builds(1) == 2
