@@ -77,6 +77,8 @@ def convert(values: ArrayLike, data_type: DataType) -> Array:
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
+        if array.dtype == np.float32 and TYPES[data_type].bits == 16:
+            return array.astype(dtype)
         return round_to(array, data_type).astype(dtype, copy=False)
 
 
@@ -162,7 +164,7 @@ def buffer_size(tensor: TensorSpec, rows: RaggedRows | None = None) -> int:
 
 def host_memory(address: int, size: int) -> Buffer:
     """The bytes at a host address, not copied."""
-    return np.frombuffer((ctypes.c_ubyte * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_ubyte * size).from_address(address)), np.uint8)
 
 
 def from_buffer(buffer: Buffer, tensor: TensorSpec, rows: RaggedRows | None = None) -> Array:

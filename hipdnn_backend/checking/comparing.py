@@ -1,18 +1,29 @@
 """The one comparator. docs/operations.md states its rules."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from hipdnn_backend import arrays, model
+from hipdnn_backend import arrays
 from hipdnn_backend.arrays import BLOCK, Array
-from hipdnn_backend.checking.oracle import Arrays, error_bounds, ragged_rows, reference_values
-from hipdnn_backend.model import TYPES, DataType, GraphSpec, Operation, TensorSpec, is_float
+from hipdnn_backend.checking.oracle import (
+    Arrays,
+    error_bounds,
+    noisy_values,
+    ragged_rows,
+    reference_values,
+)
+from hipdnn_backend.checking.paths import paths
+from hipdnn_backend.model import TYPES, DataType, GraphSpec, TensorSpec, is_float
 
 UNITS_IN_LAST_PLACE = 2
 _SAMPLES = 2**16
+# From this many sums in a row, all but that share of elements must be near simulated errors.
+_DEEP = 4
+_OUTLIERS = 0.05
 
 
 class Mismatch(NamedTuple):
@@ -86,83 +97,38 @@ def compare(graph: GraphSpec, inputs: Arrays, outputs: Arrays) -> Report:
     if report.passed:
         return report
     # Bounding every element's error costs several evaluations, so it is done only on demand.
-    bounds, shares = error_bounds(graph, inputs), rms_shares(graph)
+    bounds, routes = error_bounds(graph, inputs), paths(graph)
+    noisy = functools.cache(lambda seed: noisy_values(graph, inputs, seed))
 
     def retry(tensor: TensorSpec) -> TensorReport:
         uid = tensor.uid
-        return _judge(tensor, outputs[uid], truth[uid], shares[uid], bounds[uid])
+        judge = functools.partial(_judge, tensor, outputs[uid], truth[uid], routes[uid].rms_share)
+        lenient, few = judge(bounds[uid]), _OUTLIERS * tensor.volume
+        if lenient.mismatches or lenient.excused <= few or routes[uid].sums < _DEEP:
+            return lenient
+        # Bounds compound, and after a few layers would excuse anything. Simulated errors do not.
+        samples = [noisy(seed)[uid] for seed in range(1 if tensor.volume >= 1024 else 4)]
+        strict = judge(np.minimum(bounds[uid], _likely_error(truth[uid], samples)))
+        return strict if strict.mismatches > few else lenient
 
     return Report(tuple(retry(each.tensor) if each.mismatches else each for each in report.tensors))
 
 
+def _likely_error(truth: Array, samples: list[Array]) -> Array:
+    with np.errstate(all="ignore"):
+        gaps = np.nan_to_num(np.abs(np.subtract(samples, truth, dtype=np.float64)).max(axis=0))
+        return np.asarray(4 * (gaps + _typical_size(gaps)))
+
+
 def compare_to(graph: GraphSpec, expected: Arrays, outputs: Arrays) -> Report:
     """Judge outputs against known values by the plain tolerance, with no allowance for steps."""
-    shares = rms_shares(graph)
+    routes = paths(graph)
     return Report(
         tuple(
-            _judge(graph.tensors[uid], outputs[uid], arrays.widen(values), shares[uid], None)
+            _judge(graph.tensors[uid], outputs[uid], arrays.widen(values), routes[uid].rms_share)
             for uid, values in expected.items()
         )
     )
-
-
-def _terms(node: Operation, output: TensorSpec) -> int:
-    """How many terms are summed on the way to one element."""
-    match node:
-        case model.Matmul():
-            return node.a.dims[-1]
-        case model.MoeGroupedMatmul():
-            return node.token.dims[2]
-        case model.MoeGroupedMatmulBwd():
-            return node.token.dims[1]
-        case model.ConvolutionFwd():
-            return math.prod(node.w.dims[1:])
-        case model.ConvolutionBwd():
-            return node.w.volume // output.dims[1]
-        case model.ConvolutionWrw():
-            return node.dy.volume // node.dy.dims[1]
-        case model.Attention():
-            return sum(node.score_dims[2:]) + node.q.dims[3]
-        case model.Resample():
-            return math.prod(node.window)
-        case model.Batchnorm() | model.BatchnormBackward():
-            return node.x.volume // node.x.dims[1]
-        case model.Reduction():
-            return node.x.volume // output.volume
-        case model.Layernorm() | model.RMSNorm():
-            return node.scale.volume
-        case model.LayernormBackward() | model.RMSNormBackward():
-            return max(node.scale.volume, node.x.volume // output.volume)
-    return 1
-
-
-def rms_shares(graph: GraphSpec) -> dict[int, float]:
-    """For each written tensor, the share of its RMS by which any element may be off."""
-
-    def storage(tensor: TensorSpec) -> float:
-        # Narrower types hold so little that rounding to them is judged as a step.
-        if not is_float(tensor.data_type) or tensor.is_pass_by_value:
-            return 0.0
-        info = TYPES[tensor.data_type]
-        return 2.0 ** -(info if info.bits >= 16 else TYPES[DataType.HALF]).mantissa_bits
-
-    narrowest: dict[int, float] = {}
-    lengths: dict[int, int] = {}
-    arithmetic: dict[int, float] = {}
-    for node in graph.nodes:
-        sources = node.input_tensors
-        unit = 2.0**-51 if node.compute_data_type is DataType.DOUBLE else 2.0**-23
-        unit = max([unit, *(arithmetic.get(source.uid, 0.0) for source in sources)])
-        stored = max((narrowest.get(each.uid, storage(each)) for each in sources), default=0.0)
-        length = max((lengths.get(source.uid, 0) for source in sources), default=0)
-        for tensor in node.output_tensors:
-            narrowest[tensor.uid] = max(stored, storage(tensor))
-            lengths[tensor.uid] = length + _terms(node, tensor)
-            arithmetic[tensor.uid] = unit
-    return {
-        uid: narrowest[uid] + arithmetic[uid] * (4 + 2 * math.sqrt(length))
-        for uid, length in lengths.items()
-    }
 
 
 def _typical_size(truth: Array) -> float:
@@ -201,7 +167,7 @@ def _outside(
 
 
 def _judge(
-    tensor: TensorSpec, result: Array, truth: Array, share: float, bounds: Array | None
+    tensor: TensorSpec, result: Array, truth: Array, share: float, bounds: Array | None = None
 ) -> TensorReport:
     if np.shape(result) != tensor.dims:
         raise ValueError(

@@ -72,7 +72,8 @@ class _Maker:
         values: Array
         if domain.whole or info.kind != "float":
             low = max(math.ceil(domain.low), int(info.lowest))
-            values = rng.integers(low, max(low, min(domain.high, info.largest)) + 1, dims)
+            high = int(min(domain.high, info.largest))
+            values = rng.integers(low, max(low, high) + 1, dims)
         else:
             values = rng.uniform(domain.low, domain.high, dims)
         if domain.either_sign and info.signed:

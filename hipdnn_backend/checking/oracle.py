@@ -33,12 +33,17 @@ def reference_values(graph: GraphSpec, inputs: Arrays) -> dict[int, Array]:
 
     A quantization's outputs come rounded, since their types are part of what it computes.
     """
-    return _evaluate(graph.validated(), inputs, "value")
+    return _evaluate(graph.validated(), inputs, {})
 
 
 def error_bounds(graph: GraphSpec, inputs: Arrays) -> dict[int, Array]:
     """How far from `reference_values` a correct kernel may be, for each element."""
-    return _evaluate(graph.validated(), inputs, "error_bound")
+    return _evaluate(graph.validated(), inputs, {"reference.result": "error_bound"})
+
+
+def noisy_values(graph: GraphSpec, inputs: Arrays, seed: int) -> dict[int, Array]:
+    """What an engine might give whose every node errs at random, within what is correct."""
+    return _evaluate(graph.validated(), inputs, {"reference.noise": 1 + seed})
 
 
 def input_array(inputs: Arrays, tensor: TensorSpec) -> Array:
@@ -106,8 +111,8 @@ def _widened(graph: GraphSpec, all_outputs: bool) -> tuple[GraphSpec, dict[int, 
     return GraphSpec(nodes=(*nodes, *copies), name=graph.name).validated(), results
 
 
-def _evaluate(graph: GraphSpec, inputs: Arrays, result: str) -> dict[int, Array]:
-    wide, results = _widened(graph, all_outputs=result != "value")
+def _evaluate(graph: GraphSpec, inputs: Arrays, knobs: Mapping[str, int | str]) -> dict[int, Array]:
+    wide, results = _widened(graph, all_outputs="reference.result" in knobs)
     buffers = {
         tensor.uid: arrays.to_buffer(
             input_array(inputs, tensor), tensor, ragged_rows(wide, inputs, tensor)
@@ -121,7 +126,7 @@ def _evaluate(graph: GraphSpec, inputs: Arrays, result: str) -> dict[int, Array]
     }
     # A handle with plugins of its own has the shipped ones, whatever paths the process has set.
     with Handle("cpu", plugins=()) as handle, lower(wide, handle) as descriptor:
-        plan = build_plan(handle, descriptor, REFERENCE_ENGINE, {"reference.result": result})
+        plan = build_plan(handle, descriptor, REFERENCE_ENGINE, knobs)
         plan.execute(handle, pointers, 0)
     return {
         uid: arrays.widen(arrays.from_buffer(buffers[tensor.uid], tensor))

@@ -43,7 +43,7 @@ def _quantized(node: Sdpa, head: Head, weights: Bounded) -> Bounded:
 
 
 def _softmax_block(node: Sdpa, head: Head, block: Block) -> dict[str, Bounded]:
-    sink = node.sink_token and head.of(node.sink_token, trailing=True)
+    sink = head.of(node.sink_token, trailing=True) if node.sink_token else None
     peak = block.scores.largest((1,))
     if sink is not None:
         peak = apply(np.maximum, peak, sink)

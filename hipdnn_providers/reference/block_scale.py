@@ -40,8 +40,17 @@ def quantize(node: BlockScaleQuantize, read: Operands) -> Results:
         peaks = monotonic(lambda array: np.maximum.reduceat(array, starts, axis), abs(x))
         ratio = apply(lambda peak: peak / top, peaks).rounded(4)
         scale = apply(lambda value: _round_up(value, node.scale.data_type), ratio)
-        divisor = _per_element(scale, node.blocks, x.shape)
-        y = apply(divide, x, divisor)
+        y = apply(divide, x, _per_element(scale.exact(scale.value), node.blocks, x.shape))
+        if scale.is_uncertain:
+            # The scale may be rounded the other way, and then every element of its block changes.
+            for side in (-1, 1):
+                other = _round_up(
+                    ratio.value + side * np.asarray(ratio.error), node.scale.data_type
+                )
+                divisor = _per_element(scale.exact(other), node.blocks, x.shape)
+                y = y.covering(apply(divide, x, divisor))
+            vanishes = _per_element(ratio, node.blocks, x.shape)
+            y = y.unknown(lambda: np.asarray(vanishes.error) > vanishes.value / 2)
         # Dividing by a power of two is exact, so that ties must go to even.
         return y if node.scale.data_type is DataType.FP8_E8M0 else y.rounded(4), scale
 

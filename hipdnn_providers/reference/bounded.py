@@ -107,6 +107,13 @@ class Bounded:
         more = np.where(np.isfinite(self.value), np.fmax(extra(), 0.0), 0.0)
         return Bounded(self.value, self.error + more, self.precision)
 
+    def covering(self, other: "Bounded") -> "Bounded":
+        """With enough error to reach all that `other` may be."""
+        error = np.maximum(
+            np.asarray(self.error), _deviation(other.value, self.value) + other.error
+        )
+        return Bounded(self.value, error, self.precision)
+
     def unknown(self, where: Callable[[], Array]) -> "Bounded":
         if self.error is None:
             return self
@@ -234,8 +241,15 @@ def _summation_error(result: Bounded, squares: Array, count: int, coarseness: fl
     return result.unknown(lambda: norm * math.sqrt(count) > precision.largest)
 
 
+def _finite(values: Array, infinity: float) -> Array:
+    values = values.astype(np.float64, copy=False)
+    if np.isfinite(values).all():
+        return values
+    return np.nan_to_num(values, posinf=infinity, neginf=-infinity)
+
+
 def _finite_squares(values: Array) -> Array:
-    return np.square(np.nan_to_num(values.astype(np.float64, copy=False), posinf=0, neginf=0))
+    return np.square(_finite(values, 0.0))
 
 
 def accumulate(function: Callable[[Array], Array], terms: Bounded, count: int) -> Bounded:
@@ -282,7 +296,7 @@ def _spread(
     by the errors taken as independent, three times over, plus the errors all leaning one way.
     """
     error = np.minimum(error, _VAST)
-    weights = np.nan_to_num(weights.astype(np.float64), posinf=_VAST, neginf=-_VAST)
+    weights = _finite(weights, _VAST)
     sizes = np.clip(np.abs(weights) + slack, _SLIGHT, _VAST)
     independent = np.sqrt(function(error**2, sizes**2))
     likely = 3 * independent + np.abs(function(error, weights))

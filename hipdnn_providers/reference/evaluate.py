@@ -23,9 +23,17 @@ from hipdnn_providers.reference.operands import EVALUATORS, Operands
 
 
 def evaluate(
-    graph: GraphSpec, read_input: Callable[[TensorSpec], Array], *, with_errors: bool = False
+    graph: GraphSpec,
+    read_input: Callable[[TensorSpec], Array],
+    *,
+    with_errors: bool = False,
+    noise: np.random.Generator | None = None,
 ) -> Iterator[tuple[TensorSpec, Bounded]]:
-    """Each output of a validated graph. Raises GraphError for index data that is out of range."""
+    """Each output of a validated graph. Raises GraphError for index data that is out of range.
+
+    With `noise`, each node errs at random by up to its own bound, as a poor but correct kernel may.
+    """
+    is_tracking = with_errors or noise is not None
     held: dict[int, Bounded] = {}
     last_uses = {tensor.uid: node for node in graph.nodes for _, tensor in node.ports()}
 
@@ -35,7 +43,7 @@ def evaluate(
                 value = widen(read_input(tensor))
             else:
                 value = round_to(np.full(tensor.dims, tensor.value), tensor.data_type)
-            error = np.broadcast_to(0.0, value.shape) if with_errors else None
+            error = np.broadcast_to(0.0, value.shape) if is_tracking else None
             held[tensor.uid] = Bounded(value, error)
         return held[tensor.uid]
 
@@ -47,12 +55,20 @@ def evaluate(
             except GraphError as error:
                 raise GraphError(f"{node.label}: {error}") from None
             for field, tensor in node.ports("output"):
-                held[tensor.uid] = _store(results[field.name].reshape(tensor.dims), tensor)
+                result = results[field.name].reshape(tensor.dims)
+                held[tensor.uid] = _store(_disturb(result, noise) if noise else result, tensor)
         del results
         yield from ((out, held[out.uid]) for out in node.output_tensors if not out.virtual)
         for _, tensor in node.ports():
             if last_uses[tensor.uid] is node:
                 held.pop(tensor.uid, None)
+
+
+def _disturb(result: Bounded, noise: np.random.Generator) -> Bounded:
+    if result.error is None or result.value.dtype == np.int64:
+        return result.exact(result.value)
+    reach = np.where(np.isfinite(result.error), result.error, 0.0)
+    return result.exact(result.value + reach * noise.uniform(-1, 1, result.shape))
 
 
 def _store(result: Bounded, tensor: TensorSpec) -> Bounded:

@@ -22,7 +22,9 @@ def _aligned(
     read: Operands, x: TensorSpec, *tensors: TensorSpec | None, trailing: bool = True
 ) -> list[Bounded | None]:
     """Statistics may lack trailing 1s, and the scales of layernorm leading ones."""
-    return [tensor and read(tensor).pad_rank(x.rank, trailing=trailing) for tensor in tensors]
+    return [
+        read(tensor).pad_rank(x.rank, trailing=trailing) if tensor else None for tensor in tensors
+    ]
 
 
 def _batch_axes(x: TensorSpec) -> Dims:

@@ -35,7 +35,7 @@ def _each(function: Callable[[float], float], x: Array) -> Array:
 
 
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _sigmoid_slope(x: Array) -> Array:
@@ -177,7 +177,7 @@ def _formula(node: Pointwise) -> Formula:
         case Mode.ELU_FWD:
             return Formula(
                 lambda a: np.where(a > 0, a, alpha * np.expm1(a)),
-                lambda y, a: 8 * abs(alpha) * (a <= 0),
+                lambda y, a: 8 * np.where(a > 0, a, abs(alpha)),
             )
         case Mode.ELU_BWD:
             return Formula(
@@ -216,7 +216,7 @@ def _evaluate(formula: Formula, operands: list[Bounded], output: TensorSpec) -> 
         own = formula.slack(value, *(part.value for part in parts)) * precision.unit
         own = own + np.minimum(np.abs(value), precision.tiny)
         if formula in _CORRECTLY_ROUNDED:
-            own = own * ((result.error > 0) | (value.astype(precision.dtype) != value))
+            own = own * ((_error(result) > 0) | (value.astype(precision.dtype) != value))
         return (result.loosened(lambda: own),)
 
     aligned = [operand.pad_rank(output.rank) for operand in operands]

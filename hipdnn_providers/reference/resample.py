@@ -37,7 +37,8 @@ def _spread(node: Resample, dy: Array, image: Dims) -> Array:
 def _average_weights(node: Resample, image: Dims, pooled: Dims) -> Array | float:
     if node.resample_mode is ResampleMode.AVGPOOL_INCLUDE_PADDING:
         return 1 / math.prod(node.window)
-    return 1 / np.maximum(_window_sums(node, np.ones((1, 1, *image)), pooled), 1)
+    counts = _window_sums(node, np.ones((1, 1, *image)), pooled)
+    return np.asarray(1 / np.maximum(counts, 1))
 
 
 def _scan(node: ResampleFwd, x: Array) -> tuple[Array, Array]:
@@ -62,7 +63,7 @@ def _contested(node: ResampleFwd, x: Bounded, best: Bounded, winners: Array) -> 
     contested = reach == np.inf
     positions = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
     for tap in taps(node.windows, x.shape[2:]):
-        inside, read = (..., *tap.outputs), (..., *tap.inputs)
+        inside, read = np.s_[..., *tap.outputs], np.s_[..., *tap.inputs]
         slack = error[read] + reach[inside]
         close = (slack > 0) & (x.value[read] + slack >= best.value[inside])
         contested[inside] |= close & (positions[tap.inputs] != winners[inside])

@@ -13,7 +13,7 @@ from hipdnn_providers.reference.bounded import SINGLE, Bounded, contract
 from hipdnn_providers.reference.dropout import keep_mask
 from hipdnn_providers.reference.operands import Operands
 
-_SCORES_A_BLOCK = 2**18
+_SCORES_A_BLOCK = 2**19
 
 
 class Block(NamedTuple):
@@ -134,7 +134,7 @@ class Head:
 
     def _scores(self, rows: slice, columns: slice, shift: int) -> Bounded:
         node, band = self.node, self.node.band
-        scores = self.multiply(self.q[rows] * self.scale, self.k[columns].transposed)
+        scores = self.multiply(self.q[rows], self.k[columns].transposed) * self.scale
         if node.attn_mask is not None:
             scores = scores + self._scores_part(node.attn_mask, rows, columns).rounded(2)
         i, j = np.arange(rows.start, rows.stop)[:, None], np.arange(columns.start, columns.stop)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hipdnn_backend.model import Window
 
@@ -10,10 +10,10 @@ from hipdnn_backend.model import Window
 class Tap(NamedTuple):
     position: tuple[int, ...]
     """Within the window."""
-    outputs: tuple[slice, ...]
-    """The windows in which this tap lies inside the image."""
-    inputs: tuple[slice, ...]
-    """What it reads in those."""
+    outputs: Any
+    """Slices of the windows in which this tap lies inside the image."""
+    inputs: Any
+    """Slices of what it reads in those."""
 
 
 def taps(windows: Sequence[Window], image: Sequence[int]) -> Iterator[Tap]:

@@ -2,18 +2,22 @@
 
 import argparse
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from hipdnn_backend.checked import Handle, HipdnnError
+from hipdnn_backend.checking import REFERENCE_ENGINE
 from hipdnn_backend.formats import json_form
 from hipdnn_plugin_sdk.knobs import KnobValue
 from hipdnn_plugin_sdk.testing.catalogue import FAMILIES, find_case, select_cases
 from hipdnn_plugin_sdk.testing.judging import Declined, check_case
 from hipdnn_plugin_sdk.testing.runner import FAILURES, Outcome, run_suite
 from hipdnn_plugin_sdk.testing.sketch import Size
+
+_SELF_TEST_JOBS = 8
 
 
 def _knob(text: str) -> tuple[str, KnobValue]:
@@ -33,7 +37,11 @@ def _parser() -> argparse.ArgumentParser:
         "none failed, 1 otherwise, and 2 for bad arguments.",
     )
     add = parser.add_argument
-    add("--engine", required=True, help="the engine's name")
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--engine", help="the engine's name")
+    subject.add_argument(
+        "--short", action="store_true", help="run the quick cases on each engine of the device"
+    )
     add("--device", help="cpu, hip[:n] or cuda[:n]; by default the best one present")
     add("--plugin", action="append", metavar="PATH", help="also load this plugin file or folder")
     add("--knob", action="append", type=_knob, default=[], metavar="NAME=VALUE")
@@ -97,6 +105,20 @@ def _run_many(options: argparse.Namespace) -> int:
     return 0 if summary.passed else 1
 
 
+def _self_test(device: str | None, plugins: list[str] | None) -> int:
+    cases = select_cases(size=Size.QUICK)
+    with Handle(device, plugins=plugins) as handle:
+        names = [info.name for info in handle.engines() if info.name != REFERENCE_ENGINE]
+    jobs = min(len(os.sched_getaffinity(0)), _SELF_TEST_JOBS)
+    summaries = []
+    for name in names:
+        summary = run_suite(cases, name, device=device, plugins=plugins, jobs=jobs)
+        is_idle = not summary.passed and not summary.failures
+        print(f"{name} takes none of the cases on {summary.device}" if is_idle else summary)
+        summaries += [summary] * (not is_idle)
+    return 0 if summaries and all(summary.passed for summary in summaries) else 1
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
@@ -106,12 +128,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("--save needs --case")
     try:
         with Handle(options.device, plugins=options.plugin) as handle:
-            handle.engine_id(options.engine)
+            if options.engine:
+                handle.engine_id(options.engine)
         if options.case:
             find_case(options.case)
         re.compile(options.match)
     except (HipdnnError, ValueError, re.error) as error:
         parser.error(str(error))
+    if options.short:
+        return _self_test(options.device, options.plugin)
     return _run_one(options) if options.case else _run_many(options)
 
 

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from hipdnn_backend import HIPDNN_STATUS_NOT_SUPPORTED, arrays
+from hipdnn_backend import arrays
 from hipdnn_backend.checked import Handle, HipdnnError
 from hipdnn_backend.checking import compare, compare_to, make_inputs, run_plan
 from hipdnn_backend.checking.running import POISON
-from hipdnn_backend.descriptors import Config, Engine, Plan, decline_reasons, lower
+from hipdnn_backend.descriptors import Config, Engine, Plan, lower
 from hipdnn_backend.model import GraphSpec, TensorSpec
 from hipdnn_backend.model.overrides import with_shapes
 from hipdnn_plugin_sdk.knobs import Knobs
@@ -54,14 +54,14 @@ def check_case(case: Case, handle: Handle, engine: str, knobs: Knobs | None = No
 def _build(graph: GraphSpec, handle: Handle, engine: str, knobs: Knobs | None) -> Plan:
     engine_id = handle.engine_id(engine)
     with lower(graph, handle) as descriptor:
-        rejected = handle.rejected_plugins()
         try:
             chosen = Engine.create(descriptor, engine_id)
         except HipdnnError as error:
-            # An engine that fails when asked is set aside as if it had declined.
-            if error.status != HIPDNN_STATUS_NOT_SUPPORTED or handle.rejected_plugins() != rejected:
+            # The SDK sets aside an engine whose check raises, as if it had declined.
+            _, declined, reason = str(error).partition("does not apply to this graph: ")
+            if not declined or reason.startswith("its check failed"):
                 raise
-            raise Declined(decline_reasons(handle, descriptor).get(engine) or str(error)) from None
+            raise Declined(reason) from None
         return Config(chosen, knobs).build()
 
 

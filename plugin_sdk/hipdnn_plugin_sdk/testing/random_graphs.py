@@ -101,7 +101,8 @@ def _step(grow: Grower, x: TensorSpec, other: TensorSpec, size: float) -> None:
         mask = truth(grow.pick(("LOGICAL_AND", "LOGICAL_OR")), truth("LOGICAL_NOT", mask), early)
     if grow.chance(0.2):
         grow.finals.append(mask)
-    grow.keep(sketch.apply("BINARY_SELECT", x, grow.pick((other, 0.0)), mask), size)
+    otherwise: tuple[TensorSpec | float, ...] = (other, 0.0)
+    grow.keep(sketch.apply("BINARY_SELECT", x, grow.pick(otherwise), mask), size)
 
 
 def _batchnorm(grow: Grower) -> None:
@@ -128,10 +129,9 @@ def _norm(grow: Grower) -> None:
         grow.keep(forward(sketch, x, count, grow.chance(0.4), grow.chance(0.3)), 2)
     else:
         dy, dy_size = grow.partner(x.dims, broadcast=False)
-        backward: Callable[..., TensorSpec] = grow.pick(
-            (norm.add_layernorm_backward, norm.add_rmsnorm_backward)
-        )
-        grow.keep(backward(sketch, dy, x, count, grow.chance(0.6)), 16 * dy_size)
+        backwards: tuple[Callable[..., TensorSpec], ...]
+        backwards = (norm.add_layernorm_backward, norm.add_rmsnorm_backward)
+        grow.keep(grow.pick(backwards)(sketch, dy, x, count, grow.chance(0.6)), 16 * dy_size)
 
 
 def _reduction(grow: Grower) -> None:

@@ -285,8 +285,8 @@ def cases() -> Iterator[Case]:
             yield case(draw, sizes, io=bfloat, causal_mask_bottom_right=True)
         yield case(draw, (1, 6, 9, 9, 8), causal_mask=True, alibi_mask=True, kv_heads=(3, 2))
         yield case(draw, (1, 2, 200, 200, 64), causal_mask=True, size=Size.MEDIUM)
-        for at, (sizes, options) in enumerate(_MEDIUM):
-            yield case(draw, sizes, io=(half, bfloat)[at % 2], size=Size.MEDIUM, **options)
+        for at, (large, options) in enumerate(_MEDIUM):
+            yield case(draw, large, io=(half, bfloat)[at % 2], size=Size.MEDIUM, **options)
     for options in _FORWARD_ONLY:
         yield from (case(forward, _TINY, io=io, **options) for io in FLOATS[:2])
     fp8 = DataType.FP8_E4M3

@@ -69,7 +69,7 @@ def add_dequantize(
     ).y
 
 
-def quantize(sketch: Sketch, dims: Dims, *types: DataType, **options: Any) -> None:
+def quantize(sketch: Sketch, dims: Dims, *types: Any, **options: Any) -> None:
     write_quantized(sketch, add_quantize(sketch, sketch.tensor("x", dims), *types, **options))
 
 
