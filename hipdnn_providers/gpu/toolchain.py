@@ -125,7 +125,7 @@ def compile_program(program: Program, target: Target) -> Any:
     return triton.compile(
         ASTSource(load_function(program), signature, {}, promises),
         target=GPUTarget(target.kind, compute_capability(target) or target.arch, target.warp_size),
-        options=options,
+        options=options | dict(program.options),
     )
 
 

@@ -250,9 +250,10 @@ def backward(node: SdpaBackward, lowering: Lowering) -> None:
     scores = Scores(node, lowering)
     terms = scores.terms()
     terms["stats"] = _finite_below(convert(scores.operand("stats"), lowering.compute_type))
-    terms["delta"] = reduce("add", scores.rows("do") * scores.rows("o"), [3])
+    parts = scores.rows("do") * scores.rows("o")
     if "keep" in terms and node.dropout_scale_inv is not None:
-        terms["delta"] *= scores.dropout_scale * lowering.scalar(node.dropout_scale_inv)
+        parts *= scores.dropout_scale * lowering.scalar(node.dropout_scale_inv)
+    terms["delta"] = reduce("add", parts, [3])
 
     results = _contract(AttentionBackward, scores, terms, lowering)
     dq, dk, dv = results or _decomposed_backward(scores, terms)[:3]

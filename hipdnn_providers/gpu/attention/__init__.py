@@ -1,0 +1,8 @@
+"""Attention a block of scores at a time, in memory that is linear in the sequence.
+
+loop      which anchors the kernels take, and the split of a short query over the keys
+tiling    block sizes, from the target's limits
+blocks    what every kernel does: finding its rows, loading matrices, products and masks
+forward   the running softmax
+backward  a kernel for dq, one for dk and dv, and one for the bias
+"""

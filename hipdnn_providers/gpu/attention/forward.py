@@ -1,0 +1,108 @@
+"""The forward kernel: a block of queries keeps a running softmax over steps of keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk import Knobs
+from hipdnn_providers.compiler.index import Axis, Shape
+from hipdnn_providers.compiler.ir import Value
+from hipdnn_providers.compiler.kernel import AnchorKernel
+from hipdnn_providers.compiler.lowering.attention import AttentionForward
+from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Rows, placeholder
+from hipdnn_providers.gpu.source import Draft
+from hipdnn_providers.gpu.tile import Span
+
+_HIDDEN = 'float("-inf")'
+
+
+@dataclass(frozen=True)
+class SplitForward(AttentionForward):
+    """The results have an axis after the queries, with an entry for each share of the keys."""
+
+    splits: int = 1
+
+    def row_shape(self, operands: Sequence[Value]) -> Shape:
+        *rows, features = super().row_shape(operands)
+        return (*rows, self.splits, features)
+
+
+class Forward(Blocks):
+    spec: AttentionForward
+
+    def __init__(self, kernel: AnchorKernel, target: Target, knobs: Knobs) -> None:
+        super().__init__(kernel, "forward", target, knobs)
+
+    def write(self) -> Draft:
+        source, rows = self.source, self.tiling.rows
+        splits = self.spec.splits if isinstance(self.spec, SplitForward) else 1
+        block, share = self.split(source.assign("tl.program_id(0)", "block"), splits, "share")
+        self._queries, self._key_head, blocks = self.own_queries(block, self.problem.packed)
+        self.describe_matrices("kv", self._key_head)
+        self._q = self.score_factor("q", self._queries)
+        self._tile = self.along(self.entry, self._queries, settles=self.spec.ports[3:])
+        self._bounds = low, high, _, _ = self.bounds(self._queries, self.problem.packed)
+        if splits > 1:
+            count = source.integer(splits)
+            steps = source.divide(f"({high} - {low} + {count} - 1)", splits)
+            low = source.assign(f"{low} + {share} * {steps}", "low")
+            high = source.assign(f"tl.minimum({high}, {low} + {steps})", "high")
+
+        mixed = self.accumulators("v", "mixed")
+        source.line(f"""
+            peak = tl.full([{rows}], {_HIDDEN}, tl.float32)
+            total = tl.zeros([{rows}], tl.float32)
+        """)
+        if self.tiling.overlaps:
+            self._softmax(self._keys(low), self._products(self._keys(low)))
+            with self.loop(f"{low} + 1, {high}") as step:
+                keys = self._keys(step)
+                products = self._products(keys)
+                self._mix(mixed, self._keys(f"{step} - 1"))
+                self._softmax(keys, products)
+            self._mix(mixed, self._keys(f"tl.maximum({high} - 1, {low})"))
+        else:
+            with self.loop(f"{low}, {high}") as step:
+                keys = self._keys(step)
+                self._softmax(keys, self._products(keys))
+                self._mix(mixed, keys)
+
+        peak = source.assign(f"peak[:, None] * {self.gain / LOG2_E}", "peak")
+        total = source.assign("total[:, None]", "total")
+        shares = [Span((Axis(3, splits),), share)] if splits > 1 else []
+        self.store(0, self._queries, mixed, [peak, total], *shares)
+        strategy = "attention" + (f" over {splits} shares of the keys" if splits > 1 else "")
+        return self.draft(blocks * splits, strategy)
+
+    def _keys(self, step: str) -> Rows:
+        return self.rows(True, self._key_head, step, self.tiling.step, 1)
+
+    def _products(self, keys: Rows) -> str:
+        return self.inner(self._q, self.score_factor("k", keys), "products")
+
+    def _softmax(self, keys: Rows, products: str) -> None:
+        """Take in a step's scores. That leaves `weights`, and `rescale` for what came before."""
+        source, tile = self.source, self.along(self._tile, keys)
+        scores = self.scores(tile, products)
+        self.hide(tile, scores, _HIDDEN, keys, self._bounds)
+        source.line(f"""
+            new_peak = tl.maximum(peak, tl.max({scores}, 1))
+            shift = tl.where(new_peak == {_HIDDEN}, 0.0, new_peak)
+            rescale = tl.exp2((peak - shift) * {self.gain})
+            peak = new_peak
+        """)
+        weights = self.exp(scores, "shift[:, None]")
+        source.line(f"total = total * rescale + tl.sum({weights}, 1)")
+        plain = placeholder(weights, DataType.FLOAT)
+        tile.names[plain] = weights
+        terms = {port: operand.value for port, operand in self.operands.items()}
+        weights = tile.value(self.spec.quantized(plain, terms))
+        keep = self.keep(tile, self._queries, keys)
+        source.line(f"weights = {weights} * {keep}" if keep else f"weights = {weights}")
+
+    def _mix(self, mixed: Sequence[str], keys: Rows) -> None:
+        v = self.matrix("v", keys)
+        for piece in mixed:
+            self.source.line(f"{piece} *= rescale[:, None]")
+        self.accumulate(mixed, "weights", v)

@@ -1,0 +1,164 @@
+"""How attention is cut into blocks. The sm_90 figures were tuned with benchmarks/kernels.py."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import TYPES, DataType
+from hipdnn_plugin_sdk import Knobs
+from hipdnn_providers.gpu import knobs as knob
+from hipdnn_providers.gpu.source import compute_capability
+from hipdnn_providers.gpu.tiling import power_of_two
+
+Role: TypeAlias = Literal["forward", "dq", "dkdv", "dbias"]
+
+WIDEST_HEAD = 256
+# The least that `tl.dot` takes along any dim.
+_LEAST = 16
+# Below this many queries, the heads that share keys also share a block.
+_MOST_PACKED_QUERIES = 64
+
+
+def pieces(features: int) -> list[tuple[int, int]]:
+    """(start, length) of at most two powers of two that cover a head with little to spare."""
+    whole = max(_LEAST, power_of_two(features))
+    rest = max(_LEAST, power_of_two(features - whole // 2))
+    return [(0, whole)] if rest * 2 >= whole else [(0, whole // 2), (whole // 2, rest)]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Sizes as declared."""
+
+    batch: int
+    heads: int
+    key_heads: int
+    queries: int
+    keys: int
+    features: int
+    value_features: int
+    product_type: DataType
+    score_loads: int
+    """Bytes that bias and dropout read for each score; Philox counts for its registers."""
+    is_banded: bool
+
+    @property
+    def group(self) -> int:
+        return self.heads // self.key_heads
+
+    @property
+    def packed(self) -> int:
+        """How many heads of q share a block."""
+        return self.group if self.queries <= _MOST_PACKED_QUERIES else 1
+
+    @property
+    def width(self) -> int:
+        return max(self.padded)
+
+    @property
+    def padded(self) -> tuple[int, int]:
+        first, second = (sum(pieces(count)[-1]) for count in (self.features, self.value_features))
+        return first, second
+
+    @property
+    def element_bytes(self) -> int:
+        return TYPES[self.product_type].bits // 8
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    """Queries that a block owns; for dk and dv, keys."""
+    step: int
+    """How many of the other side it takes at a time."""
+    warps: int
+    stages: int
+    uses_descriptors: bool = False
+    overlaps: bool = False
+    """Whether a step's softmax runs beside the product of the step before with v."""
+    registers: int = 0
+
+
+def _hopper(problem: Problem, role: Role) -> Tiling:
+    width = problem.width
+    if role == "forward":
+        if width <= 64:
+            return Tiling(64, 64, 4, 3)
+        return Tiling(128, 128 if width <= 128 else 64, 8, 3)
+    if width <= 128:
+        return Tiling(64, 64, 4, 3 if width <= 64 else 2)
+    return Tiling(64, 32, 4 if role == "dq" else 8, 2)
+
+
+def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
+    width, stages = problem.width, 2 if target.kind == "cuda" else 1
+    if problem.product_type is DataType.FLOAT:
+        return Tiling(32 if width <= 64 and role == "forward" else 16, 16, 4, stages)
+    if target.kind == "hip" and target.warp_size == 32:
+        # RDNA has 256 registers a lane, and its matrix operands take twice their share.
+        rows = 64 if width <= (128 if role == "forward" else 64) else 16
+        return Tiling(rows, 32 if role == "forward" and width <= 64 else 16, 4, stages)
+    if role == "forward":
+        return Tiling(128 if width <= 128 else 64, 64 if width <= 128 else 32, 4, stages)
+    return Tiling(64 if width <= 128 else 32, 32 if width <= 128 else 16, 4, stages)
+
+
+def _shared_bytes(problem: Problem, role: Role, tiling: Tiling) -> int:
+    """About what Triton will ask for."""
+    both = sum(problem.padded) * problem.element_bytes
+    held = problem.padded[0] * problem.element_bytes if role == "forward" else both
+    streamed = tiling.step * (both + tiling.rows * problem.score_loads)
+    return tiling.rows * held + tiling.stages * streamed
+
+
+def _by_rule(problem: Problem, role: Role, target: Target) -> Tiling:
+    is_hopper = compute_capability(target) == 90 and problem.product_type is not DataType.FLOAT
+    tiling = _hopper(problem, role) if is_hopper else _portable(problem, role, target)
+    if role == "dbias":
+        return Tiling(min(tiling.rows, 64), min(tiling.step, 32), 4, 1)
+    if problem.score_loads:
+        tiling = replace(tiling, step=max(_LEAST, min(tiling.step, 64 if is_hopper else 32)))
+    packed = problem.packed if role == "forward" else 1
+    rows = problem.keys if role == "dkdv" else problem.queries * packed
+    if rows < tiling.rows:
+        rows = max(_LEAST, power_of_two(rows))
+        tiling = replace(tiling, rows=rows, warps=4 if rows < tiling.rows else tiling.warps)
+    while _shared_bytes(problem, role, tiling) > target.shared_bytes - 2048:
+        if tiling.stages > 2 or tiling.step == _LEAST:
+            if tiling.stages == 1:
+                break
+            tiling = replace(tiling, stages=tiling.stages - 1)
+        else:
+            tiling = replace(tiling, step=tiling.step // 2)
+    return tiling
+
+
+def choose_tiling(problem: Problem, role: Role, target: Target, knobs: Knobs) -> Tiling:
+    tiling = _by_rule(problem, role, target)
+    chosen = knob.ATTENTION_KEY_TILES if role == "dkdv" else knob.ATTENTION_QUERY_TILES
+    rows, step, warps, stages = (int(knobs[each.name]) for each in chosen)
+
+    def switch(name: str, by_rule: bool) -> bool:
+        return {"on": True, "off": False}.get(str(knobs.get(name)), by_rule)
+
+    return Tiling(
+        rows or tiling.rows,
+        step or tiling.step,
+        warps or tiling.warps,
+        stages or tiling.stages,
+        switch(knob.ATTENTION_DESCRIPTORS.name, tiling.uses_descriptors),
+        switch(knob.ATTENTION_OVERLAP.name, tiling.overlaps),
+        int(knobs[knob.ATTENTION_REGISTERS.name]) or tiling.registers,
+    )
+
+
+def key_splits(problem: Problem, target: Target, knobs: Knobs) -> int:
+    """How many blocks share the keys of one tile of queries, so that few tiles fill the device."""
+    if chosen := int(knobs[knob.ATTENTION_SPLITS.name]):
+        return chosen
+    tiling = choose_tiling(problem, "forward", target, knobs)
+    tiles = -(-problem.queries * problem.packed // tiling.rows)
+    blocks = problem.batch * problem.heads // problem.packed * tiles
+    if blocks * 2 > target.compute_units:
+        return 1
+    return max(1, min(target.compute_units // blocks, problem.keys // max(256, 4 * tiling.rows)))
