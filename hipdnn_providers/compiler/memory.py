@@ -1,6 +1,5 @@
 """Placing buffers in the workspace, so that those never live together share memory."""
 
-import bisect
 from collections.abc import Iterable, Sequence
 
 from hipdnn_plugin_sdk.launch import Argument, Pointer, Workspace
@@ -15,22 +14,22 @@ class MemoryPlan:
 
     def __init__(self, launches: Sequence[Iterable[object]]) -> None:
         """Each launch is given by its arguments; those that are no workspace Buffer are ignored."""
-        used = [
-            [part for part in parts if isinstance(part, Buffer) and part.uid is None]
-            for parts in launches
-        ]
-        last_use = {buffer: step for step, buffers in enumerate(used) for buffer in buffers}
+        lives: dict[Buffer, range] = {}
+        for step, parts in enumerate(launches):
+            for part in parts:
+                if isinstance(part, Buffer) and part.uid is None:
+                    lives[part] = range(lives[part].start if part in lives else step, step + 1)
         self.offsets: dict[Buffer, int] = {}
         self.byte_count = 0
-        live: list[tuple[int, int, int]] = []
-        for step, buffers in enumerate(used):
-            live = [entry for entry in live if entry[2] >= step]
-            for buffer in sorted(buffers, key=lambda buffer: -buffer.byte_count):
-                if buffer not in self.offsets:
-                    size = -(-buffer.byte_count // _GRANULE) * _GRANULE
-                    start = self.offsets[buffer] = _tightest_gap(live, size)
-                    bisect.insort(live, (start, start + size, last_use[buffer]))
-                    self.byte_count = max(self.byte_count, start + size)
+        taken: list[list[tuple[int, int]]] = [[] for _ in launches]
+        # The largest go first, so that small ones fill gaps rather than make them.
+        for buffer in sorted(lives, key=lambda buffer: -buffer.byte_count):
+            size = -(-buffer.byte_count // _GRANULE) * _GRANULE
+            neighbours = {extent for step in lives[buffer] for extent in taken[step]}
+            start = self.offsets[buffer] = _first_gap(sorted(neighbours), size)
+            for step in lives[buffer]:
+                taken[step].append((start, start + size))
+            self.byte_count = max(self.byte_count, start + size)
 
     def argument(self, part: Buffer | Argument) -> Argument:
         if not isinstance(part, Buffer):
@@ -38,11 +37,10 @@ class MemoryPlan:
         return Workspace(self.offsets[part]) if part.uid is None else Pointer(part.uid)
 
 
-def _tightest_gap(live: list[tuple[int, int, int]], size: int) -> int:
-    gaps = []
+def _first_gap(extents: list[tuple[int, int]], size: int) -> int:
     end = 0
-    for start, stop, _ in live:
+    for start, stop in extents:
         if start - end >= size:
-            gaps.append((start - end, end))
-        end = stop
-    return min(gaps)[1] if gaps else end
+            break
+        end = max(end, stop)
+    return end

@@ -7,7 +7,7 @@ from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot, volume
+from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
 from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load
 from hipdnn_providers.compiler.moments import expand_moments
@@ -57,7 +57,8 @@ class _Writer:
         self._target, self._knobs = target, knobs
         self._accesses = Accesses(kernel.stores)
         self.tiling = tiling = choose_tiling(kernel, self._accesses, target, knobs)
-        is_short = tiling.is_held and volume(kernel.rows) <= _LONGEST_TWO_PASS_ROW
+        held = tiling.along.length * tiling.block.length * tiling.unroll
+        is_short = tiling.is_held and held <= _LONGEST_TWO_PASS_ROW
         self._kernel = kernel = expand_moments(kernel, two_passes=is_short)
         self._precise = precise_values(kernel.stores)
 

@@ -58,6 +58,11 @@ def precise_values(stores: Iterable[Store]) -> frozenset[Value]:
     return frozenset(postorder(wide, stop=lambda value: hides_digits(value.data_type)))
 
 
+def _is_fixed(value: Value) -> bool:
+    """Whether it is a number that its users may spell in their own way, and so is not emitted."""
+    return (value.args[0] if value.op == "cast" else value).op in ("const", "size")
+
+
 def _fixed_reciprocal(value: Value) -> int | None:
     """The size of which a float32 quotient is the reciprocal, if the host can work that out."""
     one, divisor = value.args
@@ -103,11 +108,8 @@ class Tile:
     def value(self, value: Value) -> str:
         """The variable that holds a value."""
         for part in postorder([value], stop=self.names.__contains__):
-            if part.op != "const" and part not in self.names:
+            if (part is value or not _is_fixed(part)) and part not in self.names:
                 self.names[part] = self._emit(part)
-        if value not in self.names:
-            kind = register_type(value.data_type)
-            self.names[value] = self.source.assign(f"tl.full([], {literal(value.attr)}, {kind})")
         return self.names[value]
 
     def prepare(self, values: Iterable[Value], wanted: Callable[[Value], bool]) -> None:
@@ -118,7 +120,7 @@ class Tile:
             is_pending = part.op in ("fold", "accumulator") or not own >= part.axes
             if is_pending or not waiting.isdisjoint(part.args):
                 waiting.add(part)
-            elif part.op != "const" and wanted(part):
+            elif not _is_fixed(part) and wanted(part):
                 self.value(part)
 
     def store(self, stores: Sequence[Store], condition: str | None = None) -> None:
@@ -127,7 +129,7 @@ class Tile:
         for store, value in zip(stores, values, strict=True):
             if store.buffer.data_type is DataType.BOOLEAN:
                 value = f"{value}.to(tl.uint8)"
-            address = self._address(store.buffer, store.offset, is_tensor=True)
+            address = self.address(store.buffer, store.offset, is_tensor=True)
             inside = None
             if store.value.op == "placed":
                 start, inside = map(self.value, store.value.args[1:])
@@ -197,8 +199,16 @@ class Tile:
                 return self._load(value)
             case "index":
                 return source.assign(self._index(value.attr, value.data_type), "index")
+            case "const":
+                kind = register_type(value.data_type)
+                return source.assign(f"tl.full([], {literal(value.attr)}, {kind})")
+            case "lt" if value.args[1].op == "size":
+                # The promise lets a mask stay the same across a vector.
+                limit = value.args[1]
+                name = source.integer(limit.attr, multiple_of=self._width, key=limit)
+                return source.assign(f"{self.value(value.args[0])} < {name}")
             case "size":
-                name = source.integer(value.attr, multiple_of=self._width, key=value)
+                name = source.integer(value.attr, key=value)
                 return source.assign(f"{name}.to({register_type(value.data_type)})")
             case "scalar":
                 return source.assign(self._scalar(value))
@@ -254,7 +264,7 @@ class Tile:
         buffer, offset = value.attr
         guard = None if value.args[0] is always() else self.value(value.args[0])
         mask = self.mask(value.axes, guard)
-        address = self._address(buffer, offset, is_tensor=bool(mask))
+        address = self.address(buffer, offset, is_tensor=bool(mask))
         dims = {span.dim for span in self.spans if not value.axes.isdisjoint(span.axes)} - {None}
         if self.repeats_loads and len(self.shape) - 1 in dims and 0 not in dims:
             address = f"tl.broadcast_to({address}, {self.shape})"
@@ -266,7 +276,7 @@ class Tile:
             f"{loaded} != 0" if buffer.data_type is DataType.BOOLEAN else loaded, "loaded"
         )
 
-    def _address(self, buffer: Buffer, offset: Index, *, is_tensor: bool) -> str:
+    def address(self, buffer: Buffer, offset: Index, *, is_tensor: bool) -> str:
         """The offset's factors become parameters, so that the kernel serves other sizes."""
         is_wide = buffer.needs_wide_offsets
         contiguous = [span for span in self.spans if offset.factor(span.axes[-1]) == 1]

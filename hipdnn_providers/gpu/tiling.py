@@ -26,6 +26,9 @@ _BLOCK_BYTES = 16384
 # Registers that each thread of a loop keeps loading into: 64 KiB in flight from 512 threads.
 _REGISTERS_IN_FLIGHT = 32
 _SHORTEST_TILE = 32
+# So far apart that batches of 2 to 20 meet at most three, the looped rows counted.
+_BATCH_ROW_CLASSES = (256, 4096, 16384)
+_SMALL_POINTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Tiling:
     block: Dim
     """The part of the rows that every tile has whole."""
     is_along_inner: bool
+    is_block_folded: bool = False
     threads: int = 128
     blocks: int = 0
     """How many share each row; or, with folds over the columns, all the rows.
@@ -140,13 +144,15 @@ def vector_width(axes: Sequence[Axis], accesses: Accesses) -> int:
     if not axes:
         return 1
     contiguous = [access for access in accesses.all if access.offset.factor(axes[-1]) == 1]
-    size = product(axis.size for axis in accesses.runs(axes)[-1])
+    run = accesses.runs(axes)[-1]
+    size = product(axis.size for axis in run)
     if not contiguous or not isinstance(size, int):
         return 1
-    widest = VECTOR_BYTES // min(access.buffer.element_bytes for access in contiguous)
-    # Vectors of two would gain little, and give every other length a kernel of its own.
-    widths = (width for width in (widest, 8, 4) if width <= widest and size % width == 0)
-    return next(widths, 1)
+    widths = [VECTOR_BYTES // min(access.buffer.element_bytes for access in contiguous)]
+    # Each narrower width gives a changing length more kernels, which small tensors do not repay.
+    if len(run) > 1 or volume(accesses.streams[0].offset.axes) >= _SMALL_POINTS:
+        widths += [width for width in (8, 4) if width < widths[0]]
+    return next((width for width in widths if size % width == 0), 1)
 
 
 def _dim(axes: Sequence[Axis], accesses: Accesses) -> Dim:
@@ -160,7 +166,7 @@ def choose_tiling(kernel: LoopKernel, accesses: Accesses, target: Target, knobs:
     else:
         tiling = _row_dims(kernel, axes, accesses)
         if kernel.columns:
-            tiling = _rows_with_columns(tiling, load)
+            tiling = _rows_with_columns(tiling, load, target.shared_bytes)
         else:
             tiling = (_contiguous_rows if tiling.is_along_inner else _strided_rows)(tiling, load)
     tiling = _with_knobs(tiling, kernel, knobs)
@@ -226,7 +232,7 @@ def _map(axes: list[Axis], accesses: Accesses, load: _Load) -> Tiling:
         points = min(points, 2048)
     length = _snug_length(along.extent, points if along.width > 1 else 256) if runs else points
     threads = 128 if points == 1024 else 256
-    return Tiling(across.cut(points // length), along.cut(length), Dim(()), True, threads)
+    return Tiling(across.cut(points // length), along.cut(length), Dim(()), True, threads=threads)
 
 
 def _row_dims(kernel: LoopKernel, axes: list[Axis], accesses: Accesses) -> Tiling:
@@ -245,7 +251,13 @@ def _row_dims(kernel: LoopKernel, axes: list[Axis], accesses: Accesses) -> Tilin
         _dim(along, accesses),
         _dim(block, accesses).cut(power_of_two(volume(block))),
         is_along_inner,
+        is_block_folded=bool(kernel.block),
     )
+
+
+def _spans_batch(tiling: Tiling) -> bool:
+    """Whether the rows are a channel's, over a batch and an image, and so vary widely."""
+    return not tiling.is_block_folded and len(tiling.along.axes + tiling.block.axes) > 1
 
 
 def _held(tiling: Tiling, block_points: int) -> Tiling:
@@ -254,13 +266,11 @@ def _held(tiling: Tiling, block_points: int) -> Tiling:
     pieces = 4 if max(along.width, tiling.block.width) >= 8 else 8
     length = max(power_of_two(-(-along.extent // pieces)), _SHORTEST_TILE // block, 1)
     unroll = -(-along.extent // length)
-    if along.extent * block <= 8:
+    if _spans_batch(tiling):
+        padded = next(size for size in _BATCH_ROW_CLASSES if along.extent * block <= size)
+        length, unroll, block_points = max(1, padded // block // 4), 4, 2048
+    elif along.extent * block <= 8:
         length, unroll = max(1, 8 // block), 1
-    elif len(along.axes) > 1 or (tiling.block.axes and tiling.block.width == 1):
-        # Such rows span a batch, which varies widely; classes of four keep their kernels few.
-        padded = max(power_of_two(along.extent * block), 64)
-        padded *= 1 if padded.bit_length() % 2 or padded > 16384 else 2
-        length, unroll = max(1, padded // block // 4), 4
     row = length * unroll * block
     rows = 1 << max(0, (block_points // row).bit_length() - 1)
     tiling = replace(tiling, across=tiling.across.cut(rows), along=along.cut(length))
@@ -268,7 +278,7 @@ def _held(tiling: Tiling, block_points: int) -> Tiling:
     return replace(tiling, threads=threads, unroll=unroll)
 
 
-def _rows_with_columns(tiling: Tiling, load: _Load) -> Tiling:
+def _rows_with_columns(tiling: Tiling, load: _Load, shared_bytes: int) -> Tiling:
     tiling = _held(tiling, 4096)
     if tiling.along.length > 256:
         # The totals across rows take registers too, so long rows get more threads.
@@ -283,13 +293,17 @@ def _rows_with_columns(tiling: Tiling, load: _Load) -> Tiling:
         * load.streams
         * load.element_bytes
     )
-    return replace(tiling, blocks=blocks, stages=3 if row_bytes <= 24576 else 1)
+    # Two steps ahead wait in shared memory, where a unit has plenty of it.
+    has_room = shared_bytes >= max(2 * blocks * row_bytes, 1 << 17)
+    return replace(tiling, blocks=blocks, stages=3 if has_room else 1)
 
 
 def _contiguous_rows(tiling: Tiling, load: _Load) -> Tiling:
     row = tiling.along.extent * tiling.block.length
     fills_device = tiling.across.extent * 5 >= load.units * 3
-    if row <= min(load.held_points, _HELD_VALUES if fills_device else 16384):
+    if row <= min(
+        load.held_points, _HELD_VALUES if fills_device and not _spans_batch(tiling) else 16384
+    ):
         return _held(tiling, load.block_points)
     width = max(tiling.along.width, tiling.block.width)
     per_thread = max(width, 4)
@@ -314,7 +328,7 @@ def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
     blocks = int(columns is None and not is_small)
     columns = min(columns or (sector if is_small else 2 * sector), power_of_two(across.extent))
     per_thread = max(across.width, 4)
-    threads = 512 if along.extent * columns > 8192 else 128
+    threads = 256 if is_small else 512
     along = along.cut(max(1, threads * per_thread // (columns * block)))
     unroll = load.unroll(per_thread, across.width)
     tiling = replace(tiling, across=across.cut(columns), along=along)

@@ -1,0 +1,101 @@
+"""How many kernels a graph becomes, and how many a changing size compiles."""
+
+import re
+
+import pytest
+
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk import HipdnnPluginException
+from hipdnn_plugin_sdk.testing import Sketch, find_case
+from hipdnn_plugin_sdk.testing.families import fusion
+from hipdnn_providers.compiler.memory import MemoryPlan
+from hipdnn_providers.gpu.toolchain import compile_program
+from tests.gpu import graphs
+from tests.gpu.graphs import BY_STRATEGY, drawn
+from tests.gpu.helpers import assembly, drafts, kernel_count
+
+
+@pytest.mark.parametrize(
+    "draw, arguments, layout, count",
+    [
+        (fusion.batchnorm_add_relu, [(64, 256, 28, 28)], "dense", 1),
+        (fusion.batchnorm_add_relu, [(64, 256, 28, 28)], "last", 2),
+        (fusion.batchnorm_relu_backward, [(64, 256, 28, 28)], "dense", 1),
+        (fusion.batchnorm_relu_backward, [(64, 256, 28, 28)], "last", 2),
+        (fusion.add_norm_activation_quantize, [(4096, 4096)], "dense", 1),
+        (fusion.softmax, [(4096, 1000)], "dense", 1),
+        (fusion.chain, [200], "dense", 1),
+        (graphs.layernorm_backward, [(16384, 768)], "dense", 2),
+        (graphs.relayout, [(8, 64, 30, 30)], "dense", 1),
+    ],
+)
+def test_promised_fusions(draw, arguments, layout, count):
+    assert kernel_count(drawn(draw, *arguments, layout=layout)) == count
+
+
+@pytest.mark.parametrize("io", [DataType.FLOAT, DataType.BFLOAT16])
+@pytest.mark.parametrize(
+    "draw, layout, dims, first",
+    [
+        (graphs.batchnorm, "dense", lambda n: (1, 64, 1, n), 100),
+        (graphs.batchnorm, "dense", lambda n: (n, 64, 14, 14), 1),
+        (graphs.batchnorm, "dense", lambda n: (n, 256, 7, 7), 1),
+        (graphs.batchnorm, "dense", lambda n: (n, 256, 56, 56), 1),
+        (graphs.batchnorm, "last", lambda n: (n, 256, 28, 28), 50),
+        (graphs.batchnorm, "last", lambda n: (n, 64, 14, 14), 1),
+        (graphs.bias_relu, "dense", lambda n: (n, 64, 28, 28), 1),
+        (graphs.bias_relu, "dense", lambda n: (8, 64, n), 120),
+        (graphs.max_pool, "last", lambda n: (n, 64, 56, 56), 1),
+        (fusion.softmax, "dense", lambda n: (96, n), 2),
+        (fusion.softmax, "dense", lambda n: (96, n), 120),
+        (fusion.softmax, "dense", lambda n: (96, n), 1015),
+        (fusion.softmax, "dense", lambda n: (n, 512), 1),
+        (graphs.layernorm_backward, "dense", lambda n: (n, 768), 120),
+    ],
+)
+def test_twenty_sizes_compile_at_most_four_times(draw, layout, dims, first, io):
+    plans = (drafts(drawn(draw, dims(n), io=io, layout=layout)) for n in range(first, first + 20))
+    assert len({tuple(draft.program for draft in plan) for plan in plans}) <= 4
+
+
+@pytest.mark.parametrize("strategy", sorted(BY_STRATEGY))
+def test_dense_tensors_move_as_vectors(strategy):
+    for draft in drafts(BY_STRATEGY[strategy]())[:1]:
+        assert re.search(r"(ld\.global|cp\.async)\S*(\.v[24]\.|\.cg\.)", assembly(draft, "sm_90"))
+
+
+def test_only_large_tensors_get_wide_offsets():
+    small, large = (drawn(graphs.bias_relu, (rows, 1024)) for rows in (2**19, 2**21))
+    assert "int64" not in drafts(small)[0].program.text.replace("uint64", "")
+    assert "tl.int64" in drafts(large)[0].program.text
+
+
+def test_intermediates_share_the_workspace():
+    sketch = Sketch(DataType.FLOAT)
+    x = sketch.tensor("x", (512, 512))
+    for step in range(12):
+        x = fusion.add_softmax(sketch, x, axis=step % 2)
+    sketch.result(x)
+    plan = drafts(sketch.graph())
+    assert len(plan) >= 12
+    assert MemoryPlan([draft.arguments for draft in plan]).byte_count < 3 * 512 * 512 * 4
+
+
+def test_names_never_reach_compiled_source():
+    def programs(name):
+        sketch = Sketch()
+        sketch.result(sketch.apply("ABS", sketch.tensor(name, (8, 8))), name + "!")
+        return drafts(sketch.graph(name))[0]
+
+    hostile = programs('x"):\n    raise SystemExit #')
+    assert hostile.program == programs("x").program
+    assert "tensor_0_x_raise_SystemExit" in hostile.report.source
+    compile(hostile.report.source, "report", "exec")
+    assert compile_program(hostile.program, Target.named("sm_90")).kernel
+
+
+def test_absurd_knobs_are_refused_before_compiling():
+    graph = find_case("fusion/softmax-5x96").graph()
+    with pytest.raises(HipdnnPluginException, match="too many"):
+        drafts(graph, knobs={"triton.tile_outer": 8192, "triton.tile_inner": 65536})
