@@ -32,7 +32,7 @@ lint: build $(VENV)/.test-tools
 
 # The C tests, built with clang: sanitized-address or sanitized-thread.
 sanitized-%:
-	cmake -B build/$* -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 \
+	cmake -B build/$* -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=None \
 		-DPYHIPDNN_WERROR=ON -DPYHIPDNN_SANITIZE=$*
 	cmake --build build/$* --target native_tests
 

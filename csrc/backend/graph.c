@@ -143,6 +143,8 @@ static hipdnnStatus_t finalize_graph(struct object *self)
         discard_build(self);
     }
     TRY(graph_build((struct graph *)self));
+    log_message(HIPDNN_SEV_INFO, "finalized graph '%s', with %u nodes",
+                value_text(&self->values[GRAPH_NAME]), self->values[GRAPH_NODES].count);
     graph_log((struct graph *)self);
     return HIPDNN_STATUS_SUCCESS;
 }

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 static void release_handle(struct object *self)
 {
@@ -18,7 +17,9 @@ static void release_handle(struct object *self)
             set->heuristics.items[index].destroy(handle->heuristic_handles[index]);
     free(handle->plugin_handles);
     free(handle->heuristic_handles);
-    rejections_free(&handle->rejections);
+    for (size_t place = 0; handle->failures && place < plugin_count(set); place++)
+        free(handle->failures[place]);
+    free(handle->failures);
     object_release((struct object *)handle->set);
 }
 
@@ -33,17 +34,21 @@ bool handle_serves(hipdnnHandle_t handle, const struct loaded_plugin *plugin)
     return !plugin->calls.devices || plugin->calls.devices & handle->device->kind;
 }
 
-static const char *failure_of(hipdnnHandle_t handle, const char *path)
+char *plugin_path(const struct plugin_set *set, size_t place)
 {
-    for (size_t index = 0; index < handle->rejections.count; index++)
-        if (strcmp(handle->rejections.items[index].path, path) == 0)
-            return handle->rejections.items[index].reason;
-    return NULL;
+    return place < set->plugins.count ? set->plugins.items[place].path
+                                      : set->heuristics.items[place - set->plugins.count].path;
 }
 
-hipdnnStatus_t handle_note_failure(hipdnnHandle_t handle, const char *path)
+hipdnnStatus_t handle_note_failure(hipdnnHandle_t handle, size_t place)
 {
-    return failure_of(handle, path) ? HIPDNN_STATUS_SUCCESS : reject(&handle->rejections, path);
+    char *none = NULL;
+    char *reason = format_text("%s", last_error());
+    if (!reason)
+        return OUT_OF_MEMORY;
+    if (!atomic_compare_exchange_strong(&handle->failures[place], &none, reason))
+        free(reason);
+    return HIPDNN_STATUS_SUCCESS;
 }
 
 static hipdnnStatus_t create_plugin_handle(hipdnnHandle_t handle, size_t place)
@@ -66,21 +71,24 @@ static hipdnnStatus_t create_plugin_handles(hipdnnHandle_t handle)
     const struct plugin_set *set = handle->set;
     handle->plugin_handles = allocate(set->plugins.count, sizeof *handle->plugin_handles);
     handle->heuristic_handles = allocate(set->heuristics.count, sizeof *handle->heuristic_handles);
-    if (!handle->plugin_handles || !handle->heuristic_handles)
+    handle->failures = allocate(plugin_count(set), sizeof *handle->failures);
+    if (!handle->plugin_handles || !handle->heuristic_handles || !handle->failures)
         return OUT_OF_MEMORY;
     for (size_t index = 0; index < set->plugins.count; index++) {
         const struct loaded_plugin *plugin = &set->plugins.items[index];
         if (handle_serves(handle, plugin) && create_plugin_handle(handle, index))
-            TRY(handle_note_failure(handle, plugin->path));
+            TRY(handle_note_failure(handle, index));
     }
     for (size_t index = 0; index < set->heuristics.count; index++) {
         const struct heuristic_plugin *plugin = &set->heuristics.items[index];
         hipdnnHeuristicHandle_t made = NULL;
         if (library_check(&plugin->library, plugin->create(&made), "create a handle"))
-            TRY(handle_note_failure(handle, plugin->path));
+            TRY(handle_note_failure(handle, set->plugins.count + index));
         else
             handle->heuristic_handles[index] = made;
     }
+    log_message(HIPDNN_SEV_INFO, "created a handle on %s, with %zu engines", handle->device->name,
+                set->engines.count);
     return HIPDNN_STATUS_SUCCESS;
 }
 
@@ -173,7 +181,7 @@ hipdnnStatus_t handle_bind(hipdnnHandle_t handle, int64_t id, hipdnnStatus_t unk
         return fail(HIPDNN_STATUS_BAD_PARAM, "%s does not serve %s devices", entry->name,
                     device_kind_name(handle->device->kind));
     if (!binding->handle)
-        return fail(unknown, "%s is unusable: %s", entry->name, failure_of(handle, plugin->path));
+        return fail(unknown, "%s is unusable: %s", entry->name, handle->failures[entry->plugin]);
     return HIPDNN_STATUS_SUCCESS;
 }
 

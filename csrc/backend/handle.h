@@ -14,7 +14,8 @@ struct hipdnnHandle {
     /* Parallel to the set's lists; NULL where this handle cannot use the plugin. */
     plugin_handle *plugin_handles;
     hipdnnHeuristicHandle_t *heuristic_handles;
-    rejection_list rejections; /* beyond the set's */
+    /* The first failure of each engine plugin and then each heuristic one, or NULL. */
+    char *_Atomic *failures;
 };
 
 /* An engine, as one handle reaches it. */
@@ -31,8 +32,15 @@ hipdnnStatus_t handle_bind(hipdnnHandle_t handle, int64_t id, hipdnnStatus_t unk
 
 bool handle_serves(hipdnnHandle_t handle, const struct loaded_plugin *plugin);
 
-/* Keeps the last error as a plugin's rejection, unless the handle has one for it already. */
-hipdnnStatus_t handle_note_failure(hipdnnHandle_t handle, const char *path);
+static inline size_t plugin_count(const struct plugin_set *set)
+{
+    return set->plugins.count + set->heuristics.count;
+}
+
+/* `place` counts the engine plugins and then the heuristic ones. */
+char *plugin_path(const struct plugin_set *set, size_t place);
+/* Keeps the last error as that plugin's failure, unless it has one already. */
+hipdnnStatus_t handle_note_failure(hipdnnHandle_t handle, size_t place);
 
 /* An engine or a plan keeps the process's plugin paths from changing, as its handle does. */
 void handle_add_user(hipdnnHandle_t handle);

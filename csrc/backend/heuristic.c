@@ -161,8 +161,7 @@ static hipdnnStatus_t rank(struct graph *graph, const struct value *order, int64
             if (status == OUT_OF_MEMORY)
                 return status;
             if (status)
-                TRY(handle_note_failure(handle,
-                                        handle->set->heuristics.items[policy->plugin].path));
+                TRY(handle_note_failure(handle, handle->set->plugins.count + policy->plugin));
         } else if (strcmp(policy->name, CONFIG_POLICY) == 0) {
             has_decided = policy_config(handle->device, graph_bytes(graph), ids, count);
         } else {
@@ -233,9 +232,8 @@ static hipdnnStatus_t fill_configs(struct object *self, hipdnnBackendDescriptor_
         status = config_take_offer(configs[filled]->object, graph, id);
         if (status == OUT_OF_MEMORY)
             return status;
-        size_t plugin = plugin_set_engine(handle->set, id)->plugin;
         if (status)
-            TRY(handle_note_failure(handle, handle->set->plugins.items[plugin].path));
+            TRY(handle_note_failure(handle, plugin_set_engine(handle->set, id)->plugin));
         filled += !status;
     }
     *count = (int64_t)filled;

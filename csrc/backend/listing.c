@@ -181,11 +181,25 @@ hipdnnStatus_t hipdnnGetHeuristicPolicyInfo_ext(hipdnnHandle_t handle, size_t po
     return HIPDNN_STATUS_SUCCESS;
 }
 
+/* Counts the set's rejections and then the handle's failures, and finds the one at `wanted`. */
+static size_t walk_rejections(hipdnnHandle_t handle, size_t wanted, struct rejection *found)
+{
+    const struct plugin_set *set = handle->set;
+    size_t count = set->rejections.count;
+    if (wanted < count)
+        *found = set->rejections.items[wanted];
+    for (size_t place = 0; place < plugin_count(set); place++)
+        if (handle->failures[place] && count++ == wanted)
+            *found = (struct rejection){plugin_path(set, place), handle->failures[place]};
+    return count;
+}
+
 hipdnnStatus_t pyhipdnnGetRejectedPluginCount(hipdnnHandle_t handle, size_t *count)
 {
     REQUIRE(handle);
     REQUIRE(count);
-    *count = handle->set->rejections.count + handle->rejections.count;
+    struct rejection unused;
+    *count = walk_rejections(handle, 0, &unused);
     return HIPDNN_STATUS_SUCCESS;
 }
 
@@ -195,12 +209,9 @@ hipdnnStatus_t pyhipdnnGetRejectedPlugin(hipdnnHandle_t handle, size_t index, co
     REQUIRE(handle);
     REQUIRE(path);
     REQUIRE(reason);
-    const rejection_list *shared = &handle->set->rejections;
-    TRY(check_index(index, shared->count + handle->rejections.count, "rejected plugins"));
-    const struct rejection *rejection = index < shared->count
-                                            ? &shared->items[index]
-                                            : &handle->rejections.items[index - shared->count];
-    *path = rejection->path;
-    *reason = rejection->reason;
+    struct rejection found = {0};
+    TRY(check_index(index, walk_rejections(handle, index, &found), "rejected plugins"));
+    *path = found.path;
+    *reason = found.reason;
     return HIPDNN_STATUS_SUCCESS;
 }

@@ -95,7 +95,7 @@ hipdnnStatus_t list_offers(struct graph *graph, bool stops_at_first, int64_t **i
         size_t offered = 0;
         if (handle->plugin_handles[place] && serves_unasked(handle, plugin) &&
             knows_features(plugin, graph, NULL) && ask(graph, place, *ids + *count, &offered))
-            TRY(handle_note_failure(handle, plugin->path));
+            TRY(handle_note_failure(handle, place));
         *count += offered;
     }
     return HIPDNN_STATUS_SUCCESS;

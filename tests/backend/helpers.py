@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -136,7 +137,8 @@ def open_relu(x=None, y=None):
 
 def program(name):
     """The path of an outside program, skipping the test where it is absent."""
-    return shutil.which(name) or pytest.skip(f"needs {name}")
+    beside_python = shutil.which(name, path=Path(sys.executable).parent)
+    return beside_python or shutil.which(name) or pytest.skip(f"needs {name}")
 
 
 def run(*command, **options):

@@ -19,9 +19,8 @@ class Library:
         self.calls = ctypes.CDLL(shutil.copy(c.library_path(), folder))
 
     def set_paths(self, paths, mode="ABSOLUTE", kind="Engine"):
-        array = (c_char_p * len(paths))(
-            *(None if path is None else str(path).encode() for path in paths)
-        )
+        texts = [None if path is None else str(path).encode() for path in paths]
+        array = (c_char_p * len(paths))(*texts)
         function = getattr(self.calls, f"hipdnnSet{kind}PluginPaths_ext")
         return function(c_size_t(len(paths)), array, getattr(c, f"HIPDNN_PLUGIN_LOADING_{mode}"))
 

@@ -34,15 +34,28 @@ def address():
     return build("address")
 
 
-def test_failing_each_allocation_in_turn_gives_a_status_and_leaks_nothing(address):
-    assert int(run(address / "allocation_faults", env=ENVIRONMENT)) > 200
+def test_failing_each_allocation_in_turn_gives_a_status_and_leaks_nothing(address, tmp_path):
+    provider, plan = tmp_path / "provider.py", ROOT / "tests/sdk/saved/version_1.plan"
+    provider.write_text("# hipdnn-manifest: engines=SCRIPTED_ENGINE devices=hip rank=1\n")
+    output = run(address / "allocation_faults", provider, plan, env=ENVIRONMENT)
+    in_life_cycle, in_reloading = map(int, output.split())
+    assert in_life_cycle > 200
+    assert in_reloading > 20
 
 
 @pytest.mark.parametrize("target", ["fuzz_graph", "fuzz_plan", "fuzz_calls"])
 def test_a_short_fuzzing_run_finds_nothing(target, address, tmp_path):
     write_corpus(tmp_path)
     seeds = len(list((tmp_path / target).iterdir()))
-    run(address / target, "-seed=1", "-runs=20000", target, cwd=tmp_path, env=ENVIRONMENT)
+    run(
+        address / target,
+        "-seed=1",
+        "-runs=20000",
+        "-verbosity=0",
+        target,
+        cwd=tmp_path,
+        env=ENVIRONMENT,
+    )
     # The fuzzer keeps each input that reaches new code.
     assert len(list((tmp_path / target).iterdir())) > seeds + 20
 

@@ -4,6 +4,7 @@ import json
 import struct
 import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,7 @@ from tests.backend.helpers import (
     refused,
     relu_graph,
     run,
+    scaled_graph,
 )
 
 PLAN, CONTAINER = "SerializedExecutionPlan", "SerializedGraphAndPlan"
@@ -253,6 +255,19 @@ def test_a_container_holds_a_graph_and_perhaps_a_plan(handle, graph, plan):
         load_graph(wire.encode(CONTAINER, {"plan_blob": parts[1]}))
     with refused("BAD_PARAM", "cut short"):
         contents(both[:40])
+
+
+def test_files_of_every_earlier_format_still_open():
+    """These files are never written again; a new format version adds one."""
+    saved = {path.name: path.read_bytes() for path in Path(__file__).with_name("saved").iterdir()}
+    handle = fixture_handle("pass_by_value")
+    graphs = [load_graph(saved[name]) for name in ("graph.bin", "graph_and_plan_2.bin")]
+    for graph in [*graphs, load_json(saved["graph.json"])]:
+        assert wire.read_graph(serialize_graph(graph)) == scaled_graph()
+    for name in ("plan_1.bin", "graph_and_plan_2.bin"):
+        plan = load_plan(handle, saved[name])
+        assert (plan.engine_id, plan.tensor_uids) == (-24, [1, 2, 3])
+        plan.execute(handle, ALIGNED)
 
 
 def test_the_node_limit_is_exact(handle):

@@ -1,5 +1,7 @@
 /* Fails each allocation of a whole life cycle in turn, first alone and then with all that follow.
- * Every call must return a status, and LeakSanitizer must find nothing at exit. */
+ * Every call must return a status, and LeakSanitizer must find nothing at exit.
+ *
+ *   allocation_faults PROVIDER PLAN */
 #include <limits.h>
 #include <string.h>
 
@@ -49,8 +51,41 @@ static hipdnnStatus_t live_with_failures(long first, long last)
     return status;
 }
 
-int main(void)
+/* The bridge and the player: a provider with a manifest, and a plan of its engine. */
+static hipdnnStatus_t reload(const char *provider, const uint8_t *bytes, size_t size, long failure)
 {
+    allocation_count = 0;
+    first_failure = last_failure = failure;
+    struct pool pool = {.count = 1};
+    hipdnnStatus_t status = pyhipdnnCreateWithPlugins(&pool.handle, "gfx942", 1, &provider,
+                                                      HIPDNN_PLUGIN_LOADING_ABSOLUTE);
+    if (!status)
+        status =
+            hipdnnBackendCreateAndDeserializeExecutionPlan_ext(pool.handle, pool.all, bytes, size);
+    if (!status)
+        status = hipdnnBackendGetSerializedExecutionPlan_ext(pool.all[0], 0, &size, NULL);
+    empty_pool(&pool);
+    return status;
+}
+
+static long fail_reloading(const char *provider, const char *plan)
+{
+    static uint8_t bytes[1 << 16];
+    FILE *file = fopen(plan, "rb");
+    EXPECT(file);
+    size_t size = fread(bytes, 1, sizeof bytes, file);
+    fclose(file);
+    EXPECT(!reload(provider, bytes, size, 0));
+    EXPECT(!reload(provider, bytes, size, 0));
+    long total = allocation_count;
+    for (long number = 1; number <= total; number++)
+        EXPECT(reload(provider, bytes, size, number) != HIPDNN_STATUS_SUCCESS);
+    return total;
+}
+
+int main(int argc, char **argv)
+{
+    EXPECT(argc == 3);
     /* The first run also opens the device, which is done only once. */
     EXPECT(!live_with_failures(0, 0));
     EXPECT(!live_with_failures(0, 0));
@@ -63,6 +98,6 @@ int main(void)
         EXPECT(strstr(message, "out of memory"));
     }
     EXPECT(!live_with_failures(0, 0));
-    printf("%ld\n", total);
+    printf("%ld %ld\n", total, fail_reloading(argv[1], argv[2]));
     return 0;
 }
