@@ -13,12 +13,19 @@ from hipdnn_providers.compiler.lowering.context import Lowering
 from hipdnn_providers.compiler.machine import Machine
 from hipdnn_providers.compiler.schedule import schedule
 from hipdnn_providers.compiler.tensors import Anchor
+from hipdnn_providers.gpu.attention.loop import ATTENTION_ANCHORS, AttentionLoop
+from hipdnn_providers.gpu.contraction.loop import CONTRACTION_ANCHORS, ContractionLoop
 from hipdnn_providers.gpu.loops import emit_loops
 from hipdnn_providers.gpu.main_loop import MainLoop
+from hipdnn_providers.gpu.moe import GROUPED_ANCHORS, GroupedLoop
 from hipdnn_providers.gpu.source import Draft
 from hipdnn_providers.gpu.tiling import LONGEST_ROW_WITH_COLUMNS
 
-MAIN_LOOPS: dict[type[Anchor], type[MainLoop]] = {}
+MAIN_LOOPS: dict[type[Anchor], type[MainLoop]] = {
+    **dict.fromkeys(ATTENTION_ANCHORS, AttentionLoop),
+    **dict.fromkeys(CONTRACTION_ANCHORS, ContractionLoop),
+    **dict.fromkeys(GROUPED_ANCHORS, GroupedLoop),
+}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,16 @@
 """The engine's knobs. Each applies to all kernels of its kind in a plan; 0 means by rule."""
 
-from hipdnn_backend.model import GraphSpec, Sdpa, SdpaBackward
+from hipdnn_backend.model import (
+    ConvolutionBwd,
+    ConvolutionFwd,
+    ConvolutionWrw,
+    GraphSpec,
+    Matmul,
+    MoeGroupedMatmul,
+    MoeGroupedMatmulBwd,
+    Sdpa,
+    SdpaBackward,
+)
 from hipdnn_plugin_sdk import Knob
 
 
@@ -62,7 +72,49 @@ ATTENTION_REGISTERS = Knob(
 )
 _ATTENTION_KNOBS = (*ATTENTION_QUERY_TILES, ATTENTION_DESCRIPTORS, ATTENTION_REGISTERS)
 
+_SIDES = _powers_of_two(16, 256)
+PRODUCT_ROWS = Knob("product.rows", 0, "Rows in a matrix tile", _SIDES)
+PRODUCT_COLUMNS = Knob("product.columns", 0, "Columns in a matrix tile", _SIDES)
+PRODUCT_DEPTH = Knob("product.depth", 0, "Terms that a step adds to each sum", _SIDES)
+PRODUCT_WARPS = Knob("product.warps", 0, "Warps in a block", _powers_of_two(1, 16))
+PRODUCT_STAGES = Knob("product.stages", 0, "Depth of the load pipeline", (0, 1, 2, 3, 4, 5, 6, 8))
+PRODUCT_SHARES = Knob("product.shares", 0, "Blocks that share each sum", _powers_of_two(1, 256))
+PRODUCT_FEED = Knob(
+    "product.feed",
+    "auto",
+    "Plain loads; or where possible tensor descriptors, with a block a tile or resident blocks",
+    ("auto", "pointers", "descriptors", "resident"),
+)
+PRODUCT_TRANSPOSE = Knob(
+    "product.transpose", "auto", "Lay the second operand along the tile's rows", _SWITCH
+)
+PRODUCT_REPACK = Knob(
+    "product.repack", "auto", "Copy an operand that cannot be loaded in vectors", _SWITCH
+)
+TF32 = Knob(
+    "tf32",
+    "none",
+    "Where float32 operands may be rounded to 10 bits for the matrix units",
+    ("none", "convolution", "matmul", "all"),
+)
+DIRECT = Knob("direct.use", "auto", "Convolve without the matrix units", _SWITCH)
+DIRECT_STRIP = Knob("direct.strip", 0, "Rows that a thread takes", (0, 1, 2, 4, 7, 8, 14, 16))
+DIRECT_LANES = Knob("direct.lanes", 0, "Channels that a thread takes", _powers_of_two(1, 8))
+DIRECT_THREADS = Knob("direct.threads", 0, "Threads in a block", _powers_of_two(64, 512))
+DIRECT_UNROLL = Knob("direct.unroll", 0, "The widest filter that is written out", (0, 1, 3, 5, 7))
+_PRODUCT_KNOBS = (
+    *(PRODUCT_ROWS, PRODUCT_COLUMNS, PRODUCT_DEPTH, PRODUCT_WARPS, PRODUCT_STAGES),
+    *(PRODUCT_SHARES, PRODUCT_FEED, PRODUCT_TRANSPOSE, PRODUCT_REPACK, TF32),
+)
+_GROUPED_KNOBS = (*_PRODUCT_KNOBS[:5], PRODUCT_FEED, TF32)
+_DIRECT_KNOBS = (DIRECT, DIRECT_STRIP, DIRECT_LANES, DIRECT_THREADS, DIRECT_UNROLL)
+
 _KNOBS_BY_NODE: dict[type, tuple[Knob, ...]] = {
+    Matmul: _PRODUCT_KNOBS,
+    **dict.fromkeys((MoeGroupedMatmul, MoeGroupedMatmulBwd), _GROUPED_KNOBS),
+    **dict.fromkeys(
+        (ConvolutionFwd, ConvolutionBwd, ConvolutionWrw), (*_PRODUCT_KNOBS, *_DIRECT_KNOBS)
+    ),
     Sdpa: (*_ATTENTION_KNOBS, ATTENTION_SPLITS, ATTENTION_OVERLAP),
     SdpaBackward: (*_ATTENTION_KNOBS, *ATTENTION_KEY_TILES),
 }

@@ -15,7 +15,7 @@ from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType, TensorSpec
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.launch import Argument, Constant, HostScalar, Integer, LaunchReport
-from hipdnn_plugin_sdk.sizes import Size, declared, division_constants
+from hipdnn_plugin_sdk.sizes import Size, declared, division_constants, known_factor
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
 
@@ -156,7 +156,7 @@ class Source:
         merged by value, sizes that happen to agree would change the kernel.
         """
         bits = 64 if is_wide or abs(declared(size)) > LARGEST_NARROW_SIZE else 32
-        promise = multiple_of if isinstance(size, int) and size % multiple_of == 0 else 1
+        promise = multiple_of if known_factor(size) % multiple_of == 0 else 1
         return self._number(hint, f"i{bits}", Integer(size, bits), key, promise)
 
     def real(self, number: float, hint: str, key: Hashable = None) -> str:

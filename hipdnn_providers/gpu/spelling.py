@@ -30,6 +30,8 @@ _ANY_TYPE = {
     "neg": "-{0}",
     "abs": "tl.abs({0})",
     "where": "tl.where({0}, {1}, {2})",
+    # 0 <= a < b for INT32 in one comparison. Only main loops make it.
+    "below": "tl.cast({0}, tl.uint32) < tl.cast({1}, tl.uint32)",
 }
 _LIBRARY = ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "tanh", "sin", "cos", "tan")
 _ANY_FLOAT = {

@@ -3,6 +3,7 @@
 Arithmetic on plain ints stays plain, so code written for `Size` serves fixed shapes unchanged.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -102,6 +103,16 @@ def product(sizes: Iterable[Size]) -> Size:
     for size in sizes:
         result = result * size
     return result
+
+
+def known_factor(size: Size) -> int:
+    """A number that divides `size` under every override; 0 for 0."""
+    if isinstance(size, int):
+        return abs(size)
+    if size.op not in ("add", "mul"):
+        return 1
+    factors = known_factor(size.left), known_factor(size.right)
+    return math.gcd(*factors) if size.op == "add" else math.prod(factors)
 
 
 def ceil_div(size: Size, divisor: Size) -> Size:

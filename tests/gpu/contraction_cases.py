@@ -133,38 +133,42 @@ def scaled_by_row(m, n, k):
     return finish(builder, builder.add(model.Matmul, a=a, b=b).c, False)
 
 
-GEOMETRIES = {
-    "3x3": dict(image=(2, 32, 9, 7), filters=48, size=3, epilogue=True),
-    "3x3_first": dict(image=(2, 32, 9, 7), filters=48, size=3, last=False, epilogue=True),
-    "1x1": dict(image=(3, 64, 6, 6), filters=40, size=1, epilogue=True),
-    "1x1_first": dict(image=(3, 64, 8, 8), filters=40, size=1, last=False, data_type=HALF),
-    "1x1_strided": dict(image=(2, 32, 8, 7), filters=32, size=1, stride=2, epilogue=True),
-    "strided": dict(image=(2, 24, 10, 9), filters=16, size=3, stride=2, epilogue=True),
-    "dilated": dict(image=(1, 16, 13, 14), filters=24, size=(3, 2), stride=(2, 3), dilation=2),
-    "flipped": dict(image=(2, 5, 7, 8), filters=7, size=(2, 3), padding=(2, 0), flip=True),
-    "float32": dict(image=(2, 18, 6, 5), filters=20, size=3, data_type=FLOAT),
-    "int8": dict(image=(2, 32, 6, 5), filters=32, size=3, data_type=INT8),
-    "fp8": dict(image=(2, 32, 6, 5), filters=32, size=3, data_type=E4M3),
-    "line": dict(image=(2, 16, 33), filters=16, size=5, stride=3, last=False),
-    "volume": dict(image=(1, 16, 4, 5, 6), filters=16, size=3, stride=(1, 2, 1)),
-    "stem": dict(image=(2, 3, 20, 18), filters=32, size=7, stride=2, epilogue=True),
-    "stem_first": dict(image=(2, 3, 15, 15), filters=16, size=3, last=False),
-    "patches": dict(image=(2, 3, 32, 32), filters=24, size=16, stride=16, padding=(0, 0)),
-    "deep": dict(image=(1, 256, 3, 3), filters=32, size=3, epilogue=True),
-    "wide_groups": dict(image=(2, 64, 6, 6), filters=96, size=3, groups=2),
-    "small_groups": dict(image=(2, 64, 6, 7), filters=64, size=3, groups=16, epilogue=True),
-    "odd_groups": dict(image=(2, 9, 6, 7), filters=15, size=3, stride=2, groups=3, last=False),
-    "depthwise": dict(image=(2, 24, 11, 9), filters=24, size=3, groups=24, epilogue=True),
-    "depthwise_strided": dict(image=(2, 16, 12, 9), filters=16, size=5, stride=2, groups=16),
-    "depthwise_first": dict(image=(2, 6, 10, 16), filters=6, size=3, groups=6, last=False),
-    "depthwise_doubling": dict(image=(1, 8, 9, 9), filters=16, size=3, dilation=2, groups=8),
-    "depthwise_line": dict(image=(2, 16, 40), filters=16, size=4, groups=16, padding=(3, 0)),
+def layer(*sizes, **settings):
+    return lambda direction, **more: convolution(direction, *sizes, **settings | more)
+
+
+LAYERS = {
+    "3x3": layer((2, 32, 9, 7), 48, 3, epilogue=True),
+    "3x3_first": layer((2, 32, 9, 7), 48, 3, last=False, epilogue=True),
+    "1x1": layer((3, 64, 6, 6), 40, 1, epilogue=True),
+    "1x1_first": layer((3, 64, 8, 8), 40, 1, last=False, data_type=HALF),
+    "1x1_strided": layer((2, 32, 8, 7), 32, 1, stride=2, epilogue=True),
+    "strided": layer((2, 24, 10, 9), 16, 3, stride=2, epilogue=True),
+    "dilated": layer((1, 16, 13, 14), 24, (3, 2), stride=(2, 3), dilation=2),
+    "flipped": layer((2, 5, 7, 8), 7, (2, 3), padding=(2, 0), flip=True),
+    "float32": layer((2, 18, 6, 5), 20, 3, data_type=FLOAT),
+    "int8": layer((2, 32, 6, 5), 32, 3, data_type=INT8),
+    "fp8": layer((2, 32, 6, 5), 32, 3, data_type=E4M3),
+    "line": layer((2, 16, 33), 16, 5, stride=3, last=False),
+    "volume": layer((1, 16, 4, 5, 6), 16, 3, stride=(1, 2, 1)),
+    "stem": layer((2, 3, 20, 18), 32, 7, stride=2, epilogue=True),
+    "stem_first": layer((2, 3, 15, 15), 16, 3, last=False),
+    "patches": layer((2, 3, 32, 32), 24, 16, stride=16, padding=(0, 0)),
+    "deep": layer((1, 256, 3, 3), 32, 3, epilogue=True),
+    "wide_groups": layer((2, 64, 6, 6), 96, 3, groups=2),
+    "small_groups": layer((2, 64, 6, 7), 64, 3, groups=16, epilogue=True),
+    "odd_groups": layer((2, 9, 6, 7), 15, 3, stride=2, groups=3, last=False),
+    "depthwise": layer((2, 24, 11, 9), 24, 3, groups=24, epilogue=True),
+    "depthwise_strided": layer((2, 16, 12, 9), 16, 5, stride=2, groups=16),
+    "depthwise_first": layer((2, 6, 10, 16), 6, 3, groups=6, last=False),
+    "depthwise_doubling": layer((1, 8, 9, 9), 16, 3, dilation=2, groups=8),
+    "depthwise_line": layer((2, 16, 40), 16, 4, groups=16, padding=(3, 0)),
 }
 
 CASES = {
     **{
-        f"{direction}_{name}": functools.partial(convolution, direction, **geometry)
-        for name, geometry in GEOMETRIES.items()
+        f"{direction}_{name}": functools.partial(make, direction)
+        for name, make in LAYERS.items()
         for direction in ("forward", "data", "weights")
     },
     "matmul": functools.partial(matmul, 150, 136, 200, epilogue=True),

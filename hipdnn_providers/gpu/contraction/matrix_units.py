@@ -1,0 +1,98 @@
+"""What the matrix units take, and the statements that feed them."""
+
+from collections.abc import Sequence
+
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import TYPES, DataType, is_float
+from hipdnn_providers.compiler.index import Axis
+from hipdnn_providers.compiler.ir import Value
+from hipdnn_providers.compiler.kernel import Buffer, always
+from hipdnn_providers.compiler.numbers import convert
+from hipdnn_providers.gpu.source import Source, compute_capability
+from hipdnn_providers.gpu.spelling import register_type
+from hipdnn_providers.gpu.tile import Tile
+
+_STANDARD_FLOAT8 = {DataType.FP8_E4M3: "tl.float8e4nv", DataType.FP8_E5M2: "tl.float8e5"}
+_AMD_FLOAT8 = {
+    "gfx942": {DataType.FP8_E4M3_FNUZ: "tl.float8e4b8", DataType.FP8_E5M2_FNUZ: "tl.float8e5b16"},
+    "gfx950": _STANDARD_FLOAT8,
+    "gfx1201": _STANDARD_FLOAT8,
+}
+_EVERYWHERE = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16, DataType.INT8)
+
+
+def matrix_type(data_type: DataType, target: Target) -> str | None:
+    """Triton's name for a type that `tl.dot` multiplies on this target."""
+    if data_type in _EVERYWHERE:
+        return register_type(data_type)
+    float8 = _STANDARD_FLOAT8 if compute_capability(target) >= 89 else _AMD_FLOAT8.get(target.arch)
+    return (float8 or {}).get(data_type)
+
+
+def multipliable(factors: Sequence[Value], target: Target) -> list[Value] | None:
+    """The factors in types that `tl.dot` takes, or None if those would lose something."""
+    if all(matrix_type(factor.data_type, target) for factor in factors):
+        return list(factors)
+    if all(is_float(f.data_type) and TYPES[f.data_type].bits == 8 for f in factors):
+        return [convert(factor, DataType.BFLOAT16) for factor in factors]
+    return None
+
+
+def typed(source: Source, pointer: str, buffer: Buffer) -> str:
+    """A pointer into a factor. A cast after the load would take the tile through registers."""
+    kind = matrix_type(buffer.data_type, source.target)
+    is_code = kind is not None and kind != register_type(buffer.data_type)
+    return f"({pointer}).to(tl.pointer_type({kind}))" if is_code else pointer
+
+
+def load_or_zero(tile: Tile, value: Value, mask: str | None, *, is_typed: bool = False) -> str:
+    buffer, offset = value.attr
+    address = tile.address(buffer, offset, is_tensor=True)
+    if is_typed:
+        address = typed(tile.source, address, buffer)
+    masking = f", mask={mask}, other=0.0" if mask else ""
+    return tile.source.assign(f"tl.load({address}{masking})", "loaded")
+
+
+def load_factor(tile: Tile, value: Value, axes: frozenset[Axis], guard: Value | None = None) -> str:
+    """A whole tile for `multiply_add`: 0 where `axes` are out of range or the guard is false.
+
+    The value may be any expression; its own loads must already be under the guard.
+    """
+    source, guard = tile.source, guard or always()
+    mask = tile.mask(axes | value.axes, None if guard is always() else tile.value(guard))
+    if value.op == "load" and value.args[0] is guard:
+        name = load_or_zero(tile, value, mask, is_typed=True)
+    else:
+        name = tile.value(value)
+        if mask:
+            name = source.assign(f"tl.where({mask}, {name}, tl.zeros([], {name}.dtype))")
+        name = f"{name}.to({matrix_type(value.data_type, source.target)}, bitcast=True)"
+    return source.assign(f"tl.broadcast_to({name}, {tile.shape})", "factor")
+
+
+def start_total(source: Source, shape: Sequence[int], accumulator: DataType) -> str:
+    return source.assign(f"tl.zeros({list(shape)}, {register_type(accumulator)})", "total")
+
+
+def multiply_add(
+    source: Source,
+    total: str,
+    factors: Sequence[str],
+    data_type: DataType,
+    depth: int,
+    *,
+    allows_tf32: bool = False,
+) -> None:
+    """Add the product of two tiles of `data_type`, which meet along `depth`, to `total`."""
+    option = f'input_precision="{"tf32" if allows_tf32 else "ieee"}"'
+    if data_type is DataType.INT8:
+        option = "out_dtype=tl.int32"
+    elif TYPES[data_type].bits == 8 and source.target.kind == "cuda":
+        # Hopper's FP8 units keep only about 14 bits of a running sum.
+        option = f"max_num_imprecise_acc={depth}"
+    source.line(f"{total} = tl.dot({', '.join(factors)}, {total}, {option})")
+
+
+def has_tf32(target: Target) -> bool:
+    return compute_capability(target) >= 80 or target.arch == "gfx942"

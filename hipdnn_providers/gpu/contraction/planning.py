@@ -1,0 +1,183 @@
+"""From a sum to an anchor of the matrix loop: repacking, the axes' roles, and splitting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from hipdnn_backend.devices import Target
+from hipdnn_backend.model import TYPES, Dims
+from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, known_factor
+from hipdnn_providers.compiler.index import Axis, Index, dense_strides, dot, volume
+from hipdnn_providers.compiler.ir import Value
+from hipdnn_providers.compiler.lowering.context import Program
+from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize, reduce, view
+from hipdnn_providers.gpu import knobs as knob
+from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking
+from hipdnn_providers.gpu.contraction.layouts import Layout, expected_layout, ordered, padded
+from hipdnn_providers.gpu.contraction.matrix_units import has_tf32
+from hipdnn_providers.gpu.contraction.product import Product
+from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum, axes_in
+from hipdnn_providers.gpu.source import VECTOR_BYTES
+
+# Below this many products, a kernel that repacks costs more than slow loads do.
+_LEAST_WORK_TO_REPACK = 2**24
+_LEAST_REUSE_TO_REPACK = 32
+# An operand that is used more often than this is computed once rather than in each load.
+_MOST_REUSE_FOR_PROLOGUE = 256
+
+
+@dataclass
+class Planner:
+    """A sum and its operands, which change as they are repacked."""
+
+    terms: Sum
+    values: list[Value]
+    order: Dims
+    """The result's dims in memory, outermost first."""
+    program: Program
+    target: Target
+    knobs: Knobs
+    extents: tuple[tuple[Axis, Index], ...] = ()
+    voided: tuple[Limit, ...] = ()
+
+    def switch(self, which: knob.Knob, by_rule: bool) -> bool:
+        return {"on": True, "off": False, "auto": by_rule}[str(self.knobs[which.name])]
+
+    def layout(self, position: int) -> Layout | None:
+        return expected_layout(self.program, self.values[position], self.terms.factors[position])
+
+    @property
+    def full_width(self) -> int:
+        return VECTOR_BYTES * 8 // TYPES[self.values[0].data_type].bits
+
+    @property
+    def work(self) -> int:
+        return volume(self.terms.axes) * volume(self.terms.depth)
+
+    def reuse(self, position: int) -> float:
+        return self.work / self.values[position].volume
+
+    def result_step(self, axis: Axis) -> int:
+        result = self.terms.result
+        shape = [declared(size) for size in result.shape]
+        return abs(declared(dot(result.coordinates, dense_strides(shape, self.order)).factor(axis)))
+
+    def side(self, position: int) -> tuple[Axis, ...]:
+        """The axes of the result along which only this operand changes."""
+        terms = self.terms
+        conditions = [*(limit.position for limit in terms.limits), *(n for _, n in self.extents)]
+        others = terms.factors[1 - position].axes | axes_in(conditions)
+        own = (axis for axis in terms.factors[position].axes - others if axis in terms.axes)
+        return ordered(own, self.layout(position))
+
+    def depth(self) -> tuple[Axis, ...]:
+        """Ordered for the first operand that is contiguous along it."""
+        layouts = [layout for layout in map(self.layout, (0, 1)) if layout]
+        depth = [axis for axis in self.terms.depth if axis.size != 1]
+        contiguous = (each for each in layouts if any(each.offset.factor(a) == 1 for a in depth))
+        return ordered(depth, next(contiguous, layouts[0] if layouts else None))
+
+    def wants_repacking(self, position: int) -> bool:
+        layout = self.layout(position)
+        if layout is None:
+            return True
+        width = layout.width(self.depth())
+        # The matrix units transpose no tile of bytes.
+        if layout.buffer.element_bytes > 1:
+            width = max(width, layout.width(self.side(position)))
+        if width == layout.full_width:
+            return False
+        # Half a vector loads well enough, but not through a descriptor.
+        least = _LEAST_REUSE_TO_REPACK * (32 if width * 2 == layout.full_width else 1)
+        pays = self.work >= _LEAST_WORK_TO_REPACK and self.reuse(position) >= least
+        return self.switch(knob.PRODUCT_REPACK, pays)
+
+    def takes_prologue(self, position: int) -> bool:
+        return self.reuse(position) <= _MOST_REUSE_FOR_PROLOGUE
+
+    def lengthen(self, axis: Axis, multiple: int) -> Axis:
+        if axis.size == 1 or known_factor(axis.size) % multiple == 0:
+            return axis
+        longer = Axis(axis.number, ceil_div(axis.size, multiple) * multiple)
+        self.terms = self.terms.lengthened(axis, longer.size)
+        return longer
+
+    def repack(self, position: int, inner: int) -> None:
+        """Copy an operand so that it has whole vectors along dim `inner`."""
+        axis = self.terms.factors[position].coordinates[inner].atom
+        if isinstance(axis, Axis):
+            self.lengthen(axis, self.full_width)
+        rank = self.values[position].rank
+        self.copy(position, [*(dim for dim in range(rank) if dim != inner), inner])
+
+    def copy(self, position: int, order: Sequence[int]) -> None:
+        """Lay an operand out in this order, with zeros as far as its own axes run."""
+        place = self.terms.factors[position]
+        shape = tuple(
+            index.atom.size if isinstance(index.atom, Axis) else size
+            for index, size in zip(place.coordinates, place.shape, strict=True)
+        )
+        value = materialize(padded(self.values[position], shape), order)
+        self.replace_operand(position, value, place.coordinates)
+
+    def replace_operand(self, position: int, value: Value, coordinates: Sequence[Index]) -> None:
+        self.values[position] = value
+        self.terms = self.terms.with_factor(position, Placement(tuple(coordinates), value.shape))
+
+    def add_shares(self, share: Index, count: Size) -> None:
+        """Give the result a leading dim of partial sums."""
+        result = self.terms.result
+        longer = replace(
+            result, coordinates=(share, *result.coordinates), shape=(count, *result.shape)
+        )
+        self.terms = replace(self.terms, result=longer)
+
+    def result(self, spec: Anchor, partial_order: Sequence[int] | None = None) -> Value:
+        """The anchor's result; given the order of its partial sums in memory, their total."""
+        shape = self.terms.result.shape
+        (found,) = anchor(spec, self.values, [(shape, self.terms.accumulator)])
+        if partial_order is None:
+            return found
+        self.program.orders[found] = tuple(partial_order)
+        return view(reduce("add", found, [0]), shape[1:], lambda i: [Index(), *i])
+
+    def product(self, kind: str, prologues: tuple[bool, ...] = (False, False)) -> Value:
+        """The result through the matrix loop. `kind` is as the TF32 knob names it."""
+        terms, sides, depth = self.terms, [self.side(0), self.side(1)], self.depth()
+        batch = tuple(axis for axis in terms.axes if axis not in sides[0] + sides[1])
+        # The accumulators lie in memory order along the columns.
+        nearest = [min(map(self.result_step, side), default=2**63) for side in sides]
+        left = int(self.switch(knob.PRODUCT_TRANSPOSE, nearest[0] < nearest[1]))
+        allows_tf32 = self.knobs[knob.TF32.name] in (kind, "all") and has_tf32(self.target)
+        problem = Problem(
+            volume(batch),
+            volume(sides[left]),
+            volume(sides[1 - left]),
+            volume(depth),
+            self.values[0].data_type,
+            has_prologue=any(takes and not self.layout(n) for n, takes in enumerate(prologues)),
+            can_split=not self.extents,
+            allows_tf32=allows_tf32,
+        )
+        blocking = choose_blocking(problem, self.target, self.knobs)
+        self.terms, share, partial_order = replace(terms, depth=depth), None, None
+        if blocking.shares > 1:
+            inner = axes_in(map(Index.of, sides[1 - left][-1:]))
+            order = sorted(self.order, key=lambda dim: inner <= terms.result.coordinates[dim].axes)
+            (share,), partial_order = terms.new_axes(blocking.shares), (0, *(n + 1 for n in order))
+            self.add_shares(Index.of(share), share.size)
+        spec = Product(
+            self.terms,
+            batch,
+            sides[left],
+            sides[1 - left],
+            left,
+            blocking,
+            share,
+            self.extents,
+            self.voided,
+            is_batch_inner=kind == "convolution",
+            prologues=prologues,
+            allows_tf32=allows_tf32,
+        )
+        return self.result(spec, partial_order)
