@@ -62,7 +62,7 @@ def _matrix(value: Value) -> Value:
 def _edges(offsets: TensorSpec, rows: Size, lowering: Lowering) -> Value:
     starts = lowering.stored(offsets)
     groups = lowering.fixed(starts.shape[0], "the number of groups")
-    padded = view(starts, (groups + 1,), lambda i: [i[0], ZERO, ZERO], fill=0)
+    padded = view(starts, (groups + 1,), lambda i: [i[0] - i[0] // groups, ZERO, ZERO])
     is_last = iota((groups + 1,), lambda i: i[0]).equals(groups)
     return where(is_last, size_value(rows), bounded(padded, rows))
 
