@@ -22,7 +22,7 @@ class LauncherBase:
         """`handle` holds one address. `slots` has the inputs, the outputs, then the workspace."""
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        """Launches with strict checks if it has every array, and otherwise calls `_call`."""
+        """Launches if it can. Else it calls `_complete`, or `_call` for unusual arguments."""
 
     def _execute(self, handle: int, variant_pack: dict[Any, Any], workspace: object, /) -> int:
         """Checks the place and size of the arrays in a variant pack. Returns the C status."""

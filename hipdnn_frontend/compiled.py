@@ -1,7 +1,7 @@
 """What `Graph.compile` returns: a plan that is called with arrays."""
 
 import collections
-import functools
+import itertools
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -11,10 +11,10 @@ import numpy as np
 from hipdnn_backend import arrays as host_arrays
 from hipdnn_backend.descriptors import Plan
 from hipdnn_backend.devices import Allocation
-from hipdnn_backend.model import TYPES, TensorSpec, axis_order, dense_strides
+from hipdnn_backend.model import TensorSpec, axis_order, dense_strides
 from hipdnn_frontend import engines
+from hipdnn_frontend.allocating import OutputMaker
 from hipdnn_frontend.arguments import integers
-from hipdnn_frontend.device_objects import DeviceArray
 from hipdnn_frontend.errors import query
 from hipdnn_frontend.handle import Handle, engine_label
 from hipdnn_frontend.launcher import Bound, Launcher, Shapes, is_packed
@@ -45,6 +45,10 @@ class CompiledGraph(Launcher):
 
     def __init__(self, bound: Bound, plan: Plan, shapes: Shapes | None = None) -> None:
         super().__init__(bound, plan, shapes)
+        self._is_gpu = self._device.kind != "cpu"
+        self._is_buffer = [not tensor.is_host_scalar for tensor in self._tensors]
+        self._has_packed = any(map(is_packed, self._tensors))
+        self._makers = [OutputMaker(tensor) for tensor in self.outputs]
         # By stream: work on one stream is ordered, so the next call there may reuse the memory.
         self._idle_workspaces: dict[int, list[Allocation]] = {}
 
@@ -90,13 +94,14 @@ class CompiledGraph(Launcher):
         if workspace is not None or not self._plan.workspace_size:
             self._launch(arrays, workspace, stream)
             return
-        tensor = self._torch_tensor(arrays) if self._device.kind != "cpu" else None
+        tensor = self._torch_tensor(arrays) if self._is_gpu else None
         if tensor is not None and stream is None:
             # PyTorch's allocator knows of its streams, and of capture into a graph.
             byte = sys.modules["torch"].uint8
             self._launch(arrays, tensor.new_empty(self._plan.workspace_size, dtype=byte), None)
             return
-        stream = self.handle.get_stream() if stream is None else stream
+        if stream is None:
+            stream = self.handle.get_stream() if self._is_gpu else 0
         idle = self._idle_workspaces.setdefault(stream, [])
         try:
             borrowed = idle.pop()
@@ -170,19 +175,33 @@ class CompiledGraph(Launcher):
     def _torch_tensor(self, arrays: Sequence[Any]) -> Any:
         """One of the PyTorch tensors that belong on the device, if there is any."""
         if torch := sys.modules.get("torch"):
-            for tensor, array in zip(self._tensors, arrays, strict=False):
-                if isinstance(array, torch.Tensor) and not tensor.is_host_scalar:
+            for array in itertools.compress(arrays, self._is_buffer):
+                # PyTorch's metaclass makes isinstance slow for anything else.
+                if type(array) is not np.ndarray and isinstance(array, torch.Tensor):
                     return array
         return None
 
     def _call(self, positional: tuple[Any, ...], named: dict[str, Any] | None) -> Any:
-        arrays = self._gather(positional, named)
+        return self._complete(self._gather(positional, named))
+
+    def _complete(self, given: Sequence[Any]) -> Any:
+        """Allocates the outputs that are None, copies what must be copied, and launches."""
+        arrays = list(given)
         like = self._torch_tensor(arrays)
-        is_gpu = self._device.kind != "cpu"
-        for position in range(self._input_count, len(arrays)):
-            if arrays[position] is None:
-                arrays[position] = self._new_output(self._tensors[position], like, arrays)
-        if self._has_packed or (is_gpu and any(isinstance(each, np.ndarray) for each in arrays)):
+        has_numpy = self._is_gpu and any(
+            isinstance(array, np.ndarray) for array in itertools.compress(arrays, self._is_buffer)
+        )
+        for position, maker in enumerate(self._makers, self._input_count):
+            if arrays[position] is not None:
+                continue
+            if like is not None:
+                arrays[position] = maker.like_torch(like)
+            elif has_numpy or not self._is_gpu or not any(self._is_buffer[: self._input_count]):
+                arrays[position] = maker.numpy()
+                has_numpy = self._is_gpu
+            else:
+                arrays[position] = maker.on_device(self._device.name, self.handle.get_stream())
+        if has_numpy or self._has_packed:
             self._launch_staged(arrays, like)
         else:
             self.launch(arrays)
@@ -195,29 +214,10 @@ class CompiledGraph(Launcher):
         results._run = self
         return results
 
-    @functools.cached_property
-    def _has_packed(self) -> bool:
-        return any(map(is_packed, self._tensors))
-
-    def _new_output(self, tensor: TensorSpec, like: Any, arrays: Sequence[Any]) -> Any:
-        if tensor.ragged_offset is not None:
-            raise TypeError(f"output {tensor.label} is ragged, so only the caller knows its size")
-        if like is not None:
-            torch = sys.modules["torch"]
-            if is_packed(tensor):
-                return like.new_empty(tensor.byte_span, dtype=torch.uint8)
-            dtype = getattr(torch, TYPES[tensor.data_type].numpy_name)
-            return like.new_empty_strided(tensor.dims, tensor.strides, dtype=dtype)
-        pairs = zip(self.inputs, arrays, strict=False)
-        buffers = (array for spec, array in pairs if not spec.is_host_scalar)
-        if self._device.kind == "cpu" or all(isinstance(array, np.ndarray) for array in buffers):
-            return _new_numpy(tensor)
-        return DeviceArray(tensor, self._device.name, self.handle.get_stream())
-
     def _launch_staged(self, arrays: list[Any], like: Any) -> None:
         """Copies the NumPy arrays that the device cannot use as they are, there and back."""
         stream = self.handle.get_stream()
-        if like is not None and self._device.kind != "cpu":
+        if like is not None and self._is_gpu:
             stream = sys.modules["torch"].cuda.current_stream(like.device).cuda_stream
         pairs = zip(self._tensors, arrays, strict=True)
         copies = [self._copy_of(tensor, array, stream) for tensor, array in pairs]
@@ -241,22 +241,8 @@ class CompiledGraph(Launcher):
             return None
         if is_packed(tensor) and array.dtype == host_arrays.numpy_dtype(tensor.data_type):
             return PackedCopy(array, tensor, self._device.name, stream)
-        return None if self._device.kind == "cpu" else Copy(array, self._device.name, stream)
+        return Copy(array, self._device.name, stream) if self._is_gpu else None
 
 
 def _listed(tensors: Iterable[TensorSpec]) -> str:
     return ", ".join(tensor.name or f"uid {tensor.uid}" for tensor in tensors)
-
-
-def _new_numpy(tensor: TensorSpec) -> host_arrays.Array:
-    dtype = host_arrays.numpy_dtype(tensor.data_type)
-    if is_packed(tensor):
-        return np.empty(tensor.dims, dtype)
-    strides = [step * dtype.itemsize for step in tensor.strides]
-    # NumPy's allocator aligns to 16 bytes, which only an unusual tensor exceeds.
-    slack = tensor.alignment if tensor.alignment > 16 else 0
-    memory = np.empty(tensor.byte_span + slack, np.uint8)
-    origin = host_arrays.origin_byte(tensor)
-    if slack:
-        origin += -(memory.ctypes.data + origin) % slack
-    return np.ndarray(tensor.dims, dtype, memory, origin, strides)

@@ -142,7 +142,7 @@ class Definition:
             preferred_engine_id=self._preferred_engine_id,
             is_override_shape_enabled=self._is_override_shape_enabled,
         )
-        return spec.validated(), uids
+        return spec.check_roles(), uids
 
     def _add(self, kind: type[AttributesT], attributes: AttributesT, **inputs: Any) -> AttributesT:
         """Appends a copy of `attributes` with these inputs, and with its required outputs new."""

@@ -1,7 +1,9 @@
 """`Graph`: the builder, with its stored forms and `compile`."""
 
+import contextlib
+import gc
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, overload
 
 from hipdnn_backend.checked import HipdnnError
@@ -20,6 +22,18 @@ from hipdnn_frontend.planning import Candidate
 DEFAULT_TUNING_SECONDS = 10.0
 
 Bytes = bytes | bytearray | memoryview
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes only objects that stay, and scanning those took a third of a large load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _handle_and_content(*given: Any) -> tuple[Any, Any]:
@@ -85,14 +99,15 @@ class Graph(Autotuning):
 
     @action
     def _read_json(self, handle: HandleLike | None, text: str | bytes) -> None:
-        self._adopt(
-            json_form.read_graph(text if isinstance(text, bytes) else instance(text, str)), handle
-        )
+        content = text if isinstance(text, bytes) else instance(text, str)
+        with _collector_paused():
+            self._adopt(json_form.read_graph(content), handle)
 
     @action
     def _read_binary(self, handle: HandleLike | None, data: Bytes) -> None:
         graph, plan = wire.split_plan(data if isinstance(data, bytes) else bytes(memoryview(data)))
-        self._adopt(wire.read_graph(graph), handle)
+        with _collector_paused():
+            self._adopt(wire.read_graph(graph), handle)
         if handle is None or not plan:
             return
         try:

@@ -113,6 +113,8 @@ class Inference:
                 raise _naming(attributes, error) from None
         outputs = zip(attributes.get_output_tensors(), completed.output_tensors, strict=True)
         for tensor, spec in outputs:
+            if tensor in self._specs:
+                raise GraphError(f"tensor {spec.label} is written twice, last by {completed.label}")
             check_spec(spec)
             tensor._dims, tensor._strides = spec.dims, spec.strides
             self._specs[tensor] = spec

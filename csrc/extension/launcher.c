@@ -36,6 +36,8 @@ typedef struct {
 
 enum { FAILED = -1, BOUND = 0, DEFERRED = 1 };
 
+static PyObject *complete_name, *results_name;
+
 static int call_begin(call *state, Py_ssize_t capacity, bool is_strict, bool is_tentative)
 {
     state->is_strict = is_strict;
@@ -269,8 +271,8 @@ static PyObject *launcher_execute(launcher *self, PyObject *const *arguments, Py
     return result;
 }
 
-/* Puts the entries of a dict into the empty places of `arrays`, and counts them in `filled`. */
-static int place_named(launcher *self, PyObject *named, PyObject *arrays, Py_ssize_t *filled)
+/* Puts the entries of a dict into the empty places of `arrays`. */
+static int place_named(launcher *self, PyObject *named, PyObject *arrays)
 {
     Py_ssize_t cursor = 0;
     PyObject *key, *value;
@@ -279,46 +281,57 @@ static int place_named(launcher *self, PyObject *named, PyObject *arrays, Py_ssi
         if (position < 0 || PyTuple_GetItem(arrays, position))
             return PyErr_Occurred() ? FAILED : DEFERRED;
         PyTuple_SetItem(arrays, position, Py_NewRef(value));
-        ++*filled;
     }
     return BOUND;
 }
 
-/* Fills a new tuple from the arguments of a call, if they name each slot exactly once. */
-static int place(launcher *self, PyObject *positional, PyObject *named, PyObject *arrays)
+/* Fills a new tuple from the arguments of a call, with None for the outputs that they leave out.
+ * Defers unless they name each input, and nothing twice. */
+static int place(launcher *self, PyObject *positional, PyObject *named, PyObject *arrays,
+                 bool *is_whole)
 {
-    Py_ssize_t filled = PyTuple_Size(positional);
-    int status = filled > self->count ? DEFERRED : BOUND;
-    if (filled == 1 && PyDict_Check(PyTuple_GetItem(positional, 0))) {
-        filled = 0;
-        status = place_named(self, PyTuple_GetItem(positional, 0), arrays, &filled);
-    } else {
-        for (Py_ssize_t i = 0; status == BOUND && i < filled; i++)
+    Py_ssize_t count = PyTuple_Size(positional);
+    int status = count > self->count ? DEFERRED : BOUND;
+    if (count == 1 && PyDict_Check(PyTuple_GetItem(positional, 0)))
+        status = place_named(self, PyTuple_GetItem(positional, 0), arrays);
+    else
+        for (Py_ssize_t i = 0; status == BOUND && i < count; i++)
             PyTuple_SetItem(arrays, i, Py_NewRef(PyTuple_GetItem(positional, i)));
-    }
     if (status == BOUND && named)
-        status = place_named(self, named, arrays, &filled);
-    return status == BOUND && filled < self->count ? DEFERRED : status;
+        status = place_named(self, named, arrays);
+    for (Py_ssize_t i = 0; status == BOUND && i < self->count; i++) {
+        if (!PyTuple_GetItem(arrays, i)) {
+            status = i < self->input_count ? DEFERRED : BOUND;
+            *is_whole = false;
+            PyTuple_SetItem(arrays, i, Py_NewRef(Py_None));
+        }
+    }
+    return status;
 }
 
-/* A call that gives every array, to a plan that needs no workspace, is served here. */
+/* Launches at once if there is nothing to allocate or to copy, and otherwise has Python do so. */
+static PyObject *call_placed(launcher *self, PyObject *arrays, bool is_whole)
+{
+    bool needs_workspace = self->slots[self->count].end_bit;
+    int status = is_whole && !needs_workspace ? launch_tuple(self, arrays, Py_None, Py_None, true)
+                                              : DEFERRED;
+    if (status == FAILED)
+        return NULL;
+    if (status == BOUND && self->count == self->input_count + 1)
+        return Py_NewRef(PyTuple_GetItem(arrays, self->input_count));
+    PyObject *method = status == BOUND ? results_name : complete_name;
+    return PyObject_CallMethodObjArgs((PyObject *)self, method, arrays, NULL);
+}
+
 static PyObject *launcher_call(launcher *self, PyObject *positional, PyObject *named)
 {
-    if (check_usable(self, 0, 0))
+    PyObject *arrays = check_usable(self, 0, 0) ? NULL : PyTuple_New(self->count);
+    if (!arrays)
         return NULL;
-    int status = DEFERRED;
-    PyObject *result = NULL;
-    if (!self->slots[self->count].end_bit) {
-        PyObject *arrays = PyTuple_New(self->count);
-        status = arrays ? place(self, positional, named, arrays) : FAILED;
-        if (status == BOUND)
-            status = launch_tuple(self, arrays, Py_None, Py_None, true);
-        if (status == BOUND && self->count == self->input_count + 1)
-            result = Py_NewRef(PyTuple_GetItem(arrays, self->input_count));
-        else if (status == BOUND)
-            result = PyObject_CallMethod((PyObject *)self, "_results", "(O)", arrays);
-        Py_XDECREF(arrays);
-    }
+    bool is_whole = true;
+    int status = place(self, positional, named, arrays, &is_whole);
+    PyObject *result = status == BOUND ? call_placed(self, arrays, is_whole) : NULL;
+    Py_DECREF(arrays);
     if (status != DEFERRED)
         return result;
     return PyObject_CallMethod((PyObject *)self, "_call", "OO", positional,
@@ -442,7 +455,11 @@ static PyModuleDef module_definition = {
 
 PyMODINIT_FUNC PyInit__launcher(void)
 {
-    PyObject *module = array_view_setup() ? NULL : PyModule_Create(&module_definition);
+    complete_name = PyUnicode_InternFromString("_complete");
+    results_name = PyUnicode_InternFromString("_results");
+    if (!complete_name || !results_name || array_view_setup())
+        return NULL;
+    PyObject *module = PyModule_Create(&module_definition);
     PyObject *type = module ? PyType_FromSpec(&launcher_spec) : NULL;
     if (!type || PyModule_AddObjectRef(module, "LauncherBase", type))
         Py_CLEAR(module);

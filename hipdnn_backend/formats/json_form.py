@@ -135,7 +135,7 @@ def _integers(kind: str) -> range:
     return range(count) if code.isupper() else range(-count // 2, count // 2)
 
 
-def _read_number(value: Any, kind: str) -> int | float:
+def _read_number(value: Any, kind: str) -> Any:
     if kind in ("float", "double"):
         if type(value) is not float and not (type(value) is int and value.bit_length() < 1024):
             raise GraphError("must be a number")

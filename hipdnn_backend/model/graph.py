@@ -4,9 +4,9 @@ import dataclasses
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
+from hipdnn_backend.lazy import cached_property
 from hipdnn_backend.model.enums import DataType
 from hipdnn_backend.model.errors import GraphError, require
 from hipdnn_backend.model.operation import Operation
@@ -124,15 +124,21 @@ class GraphSpec:
         tensors = {uid: self.typed(tensor) for uid, tensor in self.tensors.items()}
         for tensor in tensors.values():
             tensor.check()
-            self._check_role(tensor)
         nodes = []
         for node in self._sorted_nodes():
             node = node.map_tensors(lambda tensor: tensors[tensor.uid])
             if node.compute_data_type is DataType.NOT_SET:
                 node = dataclasses.replace(node, compute_data_type=self.compute_data_type)
             nodes.append(from_wire_form(node).completed())
-            _check_ragged(nodes[-1])
-        return dataclasses.replace(self, nodes=tuple(nodes))
+        return dataclasses.replace(self, nodes=tuple(nodes)).check_roles()
+
+    def check_roles(self) -> "GraphSpec":
+        """What `validated` checks beyond each tensor and each node alone. Returns this graph."""
+        for tensor in self.tensors.values():
+            self._check_role(tensor)
+        for node in self.nodes:
+            _check_ragged(node)
+        return self
 
     def _check_role(self, tensor: TensorSpec) -> None:
         if tensor.uid not in self.producers:

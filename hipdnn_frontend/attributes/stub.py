@@ -15,7 +15,6 @@ PATH = Path(__file__).with_name("declared.pyi")
 _HEADER = """\
 # Written by `python -m hipdnn_frontend.attributes.stub`. Do not edit.
 # fmt: off
-# ruff: noqa: E501
 
 from collections.abc import Iterable
 from typing import Self

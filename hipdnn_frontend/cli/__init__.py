@@ -71,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
 
     doctor = add("doctor", "List the devices, engines and plugins.", takes_graph=False)
     doctor.add_argument("--selftest", action="store_true", help="also check the engines' results")
+    doctor.add_argument("--engine", help="the one engine for --selftest to check")
     return parser
 
 

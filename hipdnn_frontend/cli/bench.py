@@ -77,7 +77,8 @@ def _measure(job: Job, options: argparse.Namespace) -> dict[str, float]:
     run, device = job.compile(), job.handle.device
     inputs = checking.make_inputs(job.spec)
     ours = Scratch(job.spec, device, inputs).microseconds(run, options.seconds)
-    timings, notes = {run.engine_name: ours}, {}
+    timings = {run.engine_name: ours}
+    notes: dict[str, str] = {}
     if options.peers:
         try:
             from hipdnn_frontend.cli.peers import time_peers

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
+from torch.nn import functional, grad
 
 from hipdnn_backend import arrays, model
 from hipdnn_backend.arrays import Array
@@ -63,7 +63,10 @@ def _step(node: Operation) -> Step | None:
         case model.ResampleFwd() if node.pre_padding == node.post_padding and node.index is None:
             return _pooling(node)
         case model.Sdpa() if len(node.input_tensors) == 3 + (node.attn_mask is not None):
-            options = {"is_causal": node.band.right == 0, "scale": node.constant_scale}
+            options: dict[str, Any] = {
+                "is_causal": node.band.right == 0,
+                "scale": node.constant_scale,
+            }
             options["enable_gqa"] = node.k.dims[1] != node.q.dims[1]
             return lambda *operands: functional.scaled_dot_product_attention(*operands, **options)
     return _normalisation(node)
@@ -78,12 +81,12 @@ def _convolution(node: model.Convolution) -> Step | None:
             return lambda x, w: forward(x, w, None, *geometry, groups)
         case model.ConvolutionBwd():
             data, groups = (
-                getattr(torch.nn.grad, f"{name}_input"),
+                getattr(grad, f"{name}_input"),
                 node.dx.dims[1] // node.w.dims[1],
             )
             return lambda dy, w: data(node.dx.dims, w, dy, *geometry, groups)
         case model.ConvolutionWrw():
-            weight = getattr(torch.nn.grad, f"{name}_weight")
+            weight = getattr(grad, f"{name}_weight")
             groups = node.x.dims[1] // node.dw.dims[1]
             return lambda x, dy: weight(x, node.dw.dims, dy, *geometry, groups)
     return None

@@ -76,7 +76,7 @@ def _write_outputs(path: Path, graph: GraphSpec, outputs: dict[int, Array]) -> N
                 values = values.astype(np.float32)
             key = tensor.name if is_usable else tensor.uid
             with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, values)
+                np.save(member, values, allow_pickle=False)
     write_file(path, content.getvalue())
 
 
