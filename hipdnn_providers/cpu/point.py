@@ -114,6 +114,8 @@ class Point:
                 return self.index(value.attr, kind)
             case "load":
                 return self._load(value)
+            case "where" if filled := self._filled_load(value):
+                return filled
             case "saved":
                 return self.value(value.args[0])
             case "bitcast":
@@ -185,14 +187,30 @@ class Point:
     def _spaced(self, address: Register, step: Size, kind: str) -> Register:
         return address.plus(self.function.ramp(self.lanes.count, "i64") * self._stride(step), kind)
 
-    def _load(self, value: Value) -> Register:
+    def _filled_load(self, value: Value) -> Register | None:
+        """A choice between a load and a constant by the load's own guard, which it can make."""
+        guard, chosen, fill = value.args
+        loaded = chosen.args[0] if chosen.op == "cast" else chosen
+        if fill.op != "const" or loaded.op != "load" or loaded.args[0] is not guard:
+            return None
+        if repr(fill.attr) in ("0", "0.0") and not is_code(loaded.data_type):
+            return self.value(chosen)
+        is_plain = chosen is loaded and loaded.data_type is DataType.FLOAT
+        if is_plain and self.value(guard).lanes == 1 and self._step(loaded.attr[1]) in (0, 1):
+            return self._load(loaded, self.value(fill))
+        return None
+
+    def _load(self, value: Value, fill: Register | None = None) -> Register:
         buffer, offset = value.attr
         function, kind, count = self.function, kind_of(buffer.data_type), self.lanes.count
         in_memory = memory_kind(buffer.data_type)
         address, step = self.address(buffer, offset), self._step(offset)
         guard = None if value.args[0] is always() else self.value(value.args[0])
-        if step == 0 and address.lanes == 1 and (guard is None or guard.lanes == 1):
-            return vectors.read(address, kind, 1, guard)
+        if guard is not None and guard.lanes == 1 and (step in (0, 1, 2) or address.lanes > 1):
+            fill = fill or function.constant(0, in_memory)
+            address, guard = vectors.guarded(address, guard, fill), None
+        if step == 0 and address.lanes == 1 and guard is None:
+            return vectors.read(address, kind)
         mask = guard & self.lanes.mask if guard and self.lanes.mask else guard or self.lanes.mask
         if address.lanes > 1:
             return vectors.read(address, kind, count, mask)

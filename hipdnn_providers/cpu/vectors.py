@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 
 from hipdnn_providers.cpu.function import BITS, Function, Register, type_name
 
+# As many as the longest load takes.
+_FILL_LANES = 128
+
 
 def _in_memory(value: Register) -> Register:
     return value.convert("zext", "i8") if value.kind == "i1" else value
@@ -41,6 +44,13 @@ def has_masks(function: Function, kind: str) -> bool:
     return BITS[kind] >= function.processor.least_masked_bits
 
 
+def guarded(address: Register, guard: Register, fill: Register) -> Register:
+    """The address, or where the guard is false that of a constant vector of `fill`."""
+    function, name = address.function, f"@fill.{fill.kind}.{fill.text}"
+    function.define(f"{name} = internal constant {fill.spread(_FILL_LANES)}, align 64")
+    return guard.select(address, function.literal(name, "ptr"))
+
+
 def read(address: Register, kind: str, lanes: int = 1, mask: Register | None = None) -> Register:
     """A load from memory that the kernel has not written, which may therefore move earlier.
 
@@ -51,8 +61,7 @@ def read(address: Register, kind: str, lanes: int = 1, mask: Register | None = N
         return read(address, "i8", lanes, mask).differs(0)
     like = function.literal("poison", kind, lanes)
     if mask is not None and (mask.lanes == 1 or address.lanes > 1):
-        function.define("@zeros = internal constant [512 x i8] zeroinitializer, align 64")
-        address, mask = mask.select(address, function.literal("@zeros", "ptr")), None
+        address, mask = guarded(address, mask, function.constant(0, kind)), None
     if address.lanes > 1:
         operands = (address, function.constant(True, "i1", lanes))
         text = _masked_access("gather", like, operands, is_inline=lanes <= function.processor.lanes)
