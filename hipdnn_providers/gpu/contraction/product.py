@@ -220,7 +220,7 @@ class _Writer:
             yield source.assign("tl.program_id(0)", "block")
             return
         # Flattened, the next tile's loads start while this one's results are stored.
-        is_uniform = self._spec.share is None and not self._spec.extents
+        is_uniform = self._spec.share is None and not self._spec.extents and len(self._factors) == 2
         bounds = ("tl.program_id(0)", source.integer(tiles), source.integer(blocks))
         with walks.loop(source, *bounds, f"flatten={is_uniform}") as number:
             yield number
@@ -297,6 +297,9 @@ class _Writer:
         even = cut.depth[len(extents) :]
         steps = source.assign(" * ".join([*extents, source.integer(tile_count(even))]), "steps")
         bounds = ["0", steps]
+        if not extents:
+            # Otherwise a flattened loop gets a second copy of the epilogue, for an empty depth.
+            source.line(f"tl.assume({steps} > 0)")
         if spec.share:
             each = source.integer(ceil_div(tile_count(cut.depth), spec.share.size))
             first = source.assign(f"{fixed[0].position} * {each}", "first")
