@@ -2,7 +2,8 @@
 
 loop      which anchors the kernels take, and the split of a short query over the keys
 tiling    block sizes, from the target's limits
-blocks    what every kernel does: finding its rows, loading matrices, products and masks
+blocks    what every kernel does: finding its rows, scores, masks and epilogues
+matrices  loading q, k, v and do, and multiplying them
 forward   the running softmax
 backward  a kernel for dq, one for dk and dv, and one for the bias
 """

@@ -13,6 +13,8 @@ from hipdnn_providers.compiler.index import dense_strides
 from hipdnn_providers.compiler.kernel import AnchorKernel, Buffer
 from hipdnn_providers.compiler.lowering.attention import AttentionAnchor, BiasGradient
 from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Rows
+from hipdnn_providers.gpu.attention.matrices import Matrices
+from hipdnn_providers.gpu.contraction import walks
 from hipdnn_providers.gpu.source import Draft
 from hipdnn_providers.gpu.tile import Span, Tile, arange
 
@@ -59,26 +61,26 @@ def gradients(kernel: AnchorKernel, target: Target, knobs: Knobs) -> list[Draft]
 
 
 def _query_gradient(writer: _Backward, notes: list[Buffer]) -> Draft:
-    source = writer.source
+    source, matrices = writer.source, Matrices(writer)
     queries, key_head, blocks = writer.own_queries(source.assign("tl.program_id(0)", "block"), 1)
-    writer.describe_matrices("kv", key_head)
-    q, do = writer.matrix("q", queries), writer.matrix("do", queries)
+    matrices.describe("kv", key_head)
+    q, do = (matrices.held(matrices.of(port, queries)) for port in ("q", "do"))
     outer = writer.along(writer.entry, queries, settles=(*_SHARED, "first_key", "stop_key"))
-    parts = writer.matrix("delta", queries, DataType.FLOAT)
+    parts = matrices.tiles(matrices.of("delta", queries, DataType.FLOAT))
     delta = source.assign(" + ".join(f"tl.sum({part}, 1)[:, None]" for part in parts), "delta")
     shift = writer.shift(outer, queries)
     for address, value in zip(writer.note_addresses(notes, queries), (shift, delta), strict=True):
         source.line(f"tl.store({address}, {value})")
-    bounds, dq = writer.bounds(queries), writer.accumulators("q", "dq")
-    with writer.loop(f"{bounds[0]}, {bounds[1]}") as step:
+    bounds, dq = writer.bounds(queries), matrices.accumulators("q", "dq")
+    with walks.loop(source, f"{bounds[0]}, {bounds[1]}") as step:
         keys = writer.rows(True, key_head, step, writer.tiling.step, 1)
-        k, tile = writer.matrix("k", keys), writer.along(outer, keys)
-        products = writer.inner(q, k, "products")
-        pull = writer.inner(do, writer.matrix("v", keys), "pull")
+        k, tile = matrices.of("k", keys), writer.along(outer, keys)
+        products = matrices.inner(q, k, "products")
+        pull = matrices.inner(do, matrices.of("v", keys), "pull")
         weights = writer.exp(writer.scores(tile, products), shift)
         writer.hide(tile, weights, "0.0", keys, bounds)
         keep = writer.keep(tile, queries, keys)
-        writer.accumulate(dq, writer.dscores(weights, pull, keep, delta), k)
+        matrices.accumulate(dq, writer.dscores(weights, pull, keep, delta), k)
     writer.store(0, queries, dq)
     return writer.draft(blocks, "attention's dq")
 
@@ -86,30 +88,30 @@ def _query_gradient(writer: _Backward, notes: list[Buffer]) -> Draft:
 def _key_gradients(writer: _Backward, notes: list[Buffer]) -> Draft:
     """Scores are transposed here, so that the weights feed the products from registers."""
     source, problem, tiling = writer.source, writer.problem, writer.tiling
-    tiles = ceil_div(writer.keys, tiling.rows)
+    matrices, tiles = Matrices(writer), ceil_div(writer.keys, tiling.rows)
     block = source.assign("tl.program_id(0)", "block")
     key_head, place = writer.locate(block, problem.key_heads, tiles, last_first=False)
     keys = writer.rows(True, key_head, place, tiling.rows, 0)
-    writer.describe_matrices(("q", "do"), key_head, problem.group)
-    k, v = writer.matrix("k", keys), writer.matrix("v", keys)
+    matrices.describe(("q", "do"), key_head, problem.group)
+    k, v = (matrices.held(matrices.of(port, keys)) for port in "kv")
     outer = writer.along(writer.entry, keys, settles=(*_SHARED, "first_query", "stop_query"))
     bounds = low, high, _, _ = writer.bounds(keys)
-    dk, dv = writer.accumulators("k", "dk"), writer.accumulators("v", "dv")
-    with writer.loop(f"{low} * {problem.group}, {high} * {problem.group}") as step:
+    dk, dv = matrices.accumulators("k", "dk"), matrices.accumulators("v", "dv")
+    with walks.loop(source, f"{low} * {problem.group}, {high} * {problem.group}") as step:
         head = source.assign(f"{key_head} * {problem.group} + {step} % {problem.group}", "head")
         queries = writer.rows(False, head, f"{step} // {problem.group}", tiling.step, 1)
-        q, do = writer.matrix("q", queries), writer.matrix("do", queries)
+        q, do = matrices.of("q", queries), matrices.of("do", queries)
         tile = writer.along(outer, queries)
         shift, delta = (
             source.assign(f"tl.load({address})", "noted")
             for address in writer.note_addresses(notes, queries)
         )
-        weights = writer.exp(writer.scores(tile, writer.inner(k, q, "products")), shift)
+        weights = writer.exp(writer.scores(tile, matrices.inner(k, q, "products")), shift)
         writer.hide(tile, weights, "0.0", queries, bounds)
         keep = writer.keep(tile, queries, keys)
-        writer.accumulate(dv, f"({weights} * {keep})" if keep else weights, do)
-        pull = writer.inner(v, do, "pull")
-        writer.accumulate(dk, writer.dscores(weights, pull, keep, delta), q)
+        matrices.accumulate(dv, f"({weights} * {keep})" if keep else weights, do)
+        pull = matrices.inner(v, do, "pull")
+        matrices.accumulate(dk, writer.dscores(weights, pull, keep, delta), q)
     writer.store(1, keys, dk)
     writer.store(2, keys, dv)
     return writer.draft(writer.batch_size * problem.key_heads * tiles, "attention's dk and dv")
@@ -122,7 +124,7 @@ def bias_gradient(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
     source, lengths = writer.source, (writer.tiling.rows, writer.tiling.step)
     counts: list[Size] = [writer.batch_size, writer.problem.heads]
     counts += map(ceil_div, (writer.queries, writer.keys), lengths)
-    places: dict[int, str] = {}
+    matrices, places = Matrices(writer), dict[int, str]()
 
     def unravel(number: str, axes: list[int]) -> None:
         for axis in reversed(axes):
@@ -131,7 +133,7 @@ def bias_gradient(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
     owned = [axis for axis in range(4) if axis not in summed]
     unravel(source.assign("tl.program_id(0)", "block"), owned)
     total = source.assign(f"tl.zeros({list(lengths)}, tl.float32)", "dbias")
-    with writer.loop(source.integer(product(counts[axis] for axis in summed))) as step:
+    with walks.loop(source, source.integer(product(counts[axis] for axis in summed))) as step:
         unravel(step, list(summed))
         writer.enter(places[0])
         key_head, _ = writer.split(places[1], writer.problem.group, "member")
@@ -139,8 +141,8 @@ def bias_gradient(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
         keys = writer.rows(True, key_head, places[3], lengths[1], 1)
         tile = writer.along(writer.along(writer.entry, queries), keys)
         shift, delta = writer.shift(tile, queries), writer.row_term(tile, "delta", queries)
-        products = writer.inner(writer.matrix("q", queries), writer.matrix("k", keys), "products")
-        pull = writer.inner(writer.matrix("do", queries), writer.matrix("v", keys), "pull")
+        products = matrices.inner(matrices.of("q", queries), matrices.of("k", keys), "products")
+        pull = matrices.inner(matrices.of("do", queries), matrices.of("v", keys), "pull")
         weights = writer.exp(writer.scores(tile, products), shift)
         dscores = writer.dscores(weights, pull, writer.keep(tile, queries, keys), delta)
         writer.hide(tile, dscores, "0.0", keys, None)

@@ -1,8 +1,8 @@
-"""What attention's kernels share: finding a block's rows, loading matrices, products and masks."""
+"""What attention's kernels share: finding a block's rows, scores, masks and epilogues."""
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hipdnn_backend.devices import Target
@@ -16,7 +16,7 @@ from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, alway
 from hipdnn_providers.compiler.lowering.attention import MATRICES, AttentionAnchor
 from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.gpu.attention.tiling import Problem, Role, choose_tiling, pieces
-from hipdnn_providers.gpu.source import VECTOR_BYTES, Draft, Source, compute_capability
+from hipdnn_providers.gpu.source import VECTOR_BYTES, Draft, Source
 from hipdnn_providers.gpu.spelling import native_float8, register_type
 from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
 
@@ -50,6 +50,8 @@ class Rows:
     is_key: bool
     head: str
     """Of q for queries, and of k for keys. A vector if several heads share the block."""
+    number: str
+    """Of the tile."""
     start: str
     position: str
     length: int
@@ -58,6 +60,12 @@ class Rows:
     in_count: str
     """Within this batch entry's own length."""
     has_heads: bool = False
+
+    def spans(self, axes: Sequence[Axis], mask: str) -> list[Span]:
+        """For a tensor whose second and third axes are the heads and these rows."""
+        rows = Span((axes[2],), self.position, mask, dim=self.dim)
+        head = replace(rows, axes=(axes[1],), position=self.head)
+        return [head if self.has_heads else Span((axes[1],), self.head), rows]
 
 
 class Blocks:
@@ -73,11 +81,10 @@ class Blocks:
         self.batch_size, _, self.queries, _ = self.operands["q"].shape
         self.keys = self.operands["k"].shape[2]
         self.key_width = 8 if isinstance(self.keys, int) and self.keys % 8 == 0 else 1
-        self.product_type = register_type(self.spec.product_type)
         stores = [store for each in kernel.epilogues.values() for store in each.stores]
         self._precise = precise_values(stores).union(postorder(self._terms(_TERMS)))
         self._stored: list[Store] = []
-        self._described: dict[tuple[str, int], str] = {}
+        self.notes: list[str] = []
 
     def _terms(self, ports: Iterable[str]) -> list[Value]:
         return [self.operands[port].value for port in ports if port in self.operands]
@@ -145,7 +152,7 @@ class Blocks:
         in_size = in_count = source.assign(f"{position} < {self._sizes[is_key]}", "inside")
         if self.counts[is_key] != self._sizes[is_key]:
             in_count = source.assign(f"{position} < {self.counts[is_key]}", "live")
-        return Rows(is_key, head, start, position, length, dim, in_size, in_count, packed > 1)
+        return Rows(is_key, head, tile, start, position, length, dim, in_size, in_count, packed > 1)
 
     def bounds(self, own: Rows, packed: int = 1) -> tuple[str, str, str, str]:
         """Of the other side: the steps that some row reaches, and what all the rows see."""
@@ -166,100 +173,17 @@ class Blocks:
         low = source.assign(f"tl.zeros([], tl.int32) + {low} // {step}", "low")
         return low, source.assign(f"tl.maximum({high}, {low})", "high"), all_from, top.value(stop)
 
-    @contextlib.contextmanager
-    def loop(self, bounds: str) -> Iterator[str]:
-        step = self.source.fresh("step")
-        with self.source.block(f"for {step} in range({bounds})"):
-            # The interpreter's loop variable is a plain int.
-            yield self.source.assign(f"{step} + tl.zeros([], tl.int32)", "step")
+    # Tiles.
 
-    # Matrices.
-
-    def _spans(self, axes: Sequence[Axis], rows: Rows, mask: str) -> list[Span]:
-        head = (mask, 1, rows.dim) if rows.has_heads else ()
-        return [
-            Span((axes[1],), rows.head, *head),
-            Span((axes[2],), rows.position, mask, 1, rows.dim),
-        ]
-
-    def _features(self, axis: Axis, start: int, length: int, element_bytes: int) -> Span:
+    def features(self, axis: Axis, start: int | str, length: int, element_bytes: int) -> Span:
+        """Part of a head, along dim 1. A start that is text is some multiple of the length."""
         source, size = self.source, declared(axis.size)
         position = source.assign(f"{start} + {arange(length, 1, 2)}", "feature")
-        mask = source.assign(f"{position} < {size}", "mask") if start + length > size else None
+        is_whole = size % length == 0 if isinstance(start, str) else start + length <= size
+        mask = None if is_whole else source.assign(f"{position} < {size}", "mask")
         return Span((axis,), position, mask, math.gcd(size, VECTOR_BYTES // element_bytes), 1)
 
-    def upright(self, rows: Rows) -> Rows:
-        """The same rows along dim 0."""
-        if rows.dim == 0:
-            return rows
-        return self.rows(rows.is_key, rows.head, f"{rows.start} // {rows.length}", rows.length, 0)
-
-    def _can_describe(self, port: str) -> bool:
-        """Whether the copy engine can fetch a matrix. It knows nothing of lengths."""
-        strided = self.operands[port].strided
-        has_count = ("key_count" if port in ("k", "v") else "query_count") in self.operands
-        if not self.tiling.uses_descriptors or compute_capability(self.target) < 90:
-            return False
-        if strided is None or has_count or strided.buffer.data_type is not self.spec.product_type:
-            return False
-        steps = [strided.offset, *strided.strides[:3]]
-        size = strided.buffer.element_bytes
-        is_aligned = all(
-            isinstance(n, int) and n >= 0 and n * size % VECTOR_BYTES == 0 for n in steps
-        )
-        is_matrix = strided.strides[3] == 1 and all(
-            stride != 0
-            for stride in strided.strides[2 if self.operands[port].shape[1] == 1 else 1 : 3]
-        )
-        return is_aligned and is_matrix and strided.buffer.alignment % VECTOR_BYTES == 0
-
-    def describe_matrices(self, ports: Iterable[str], key_head: str, group: int = 1) -> None:
-        """Make tensor descriptors, where possible, for the matrices that a block streams.
-
-        Those have `group` heads for its key head.
-        """
-        source = self.source
-        for port in filter(self._can_describe, ports):
-            strided, shape = self.operands[port].strided, self.operands[port].shape
-            assert strided is not None
-            per_vector = VECTOR_BYTES // strided.buffer.element_bytes
-            offset, by_batch, by_head, by_row = (
-                source.integer(size, "stride", multiple_of=per_vector, is_wide=True)
-                for size in (strided.offset, *strided.strides[:3])
-            )
-            base = f"{offset} + {self.batch} * {by_batch} + {key_head} * {group} * {by_head}"
-            first = 0 if group > 1 else 1
-            sizes = ", ".join([str(group), source.integer(shape[2]), str(shape[3])][first:])
-            strides = ", ".join([by_head, by_row, "1"][first:])
-            for start, width in pieces(declared(shape[3])):
-                block = [1, self.tiling.step, width][first:]
-                fields = f"{source.pointer(strided.buffer)} + {base}, [{sizes}], [{strides}]"
-                name = source.assign(f"tl.make_tensor_descriptor({fields}, {block})", "descriptor")
-                member = f"{{head}} % {group}, " if group > 1 else ""
-                self._described[port, start] = (
-                    f"{name}.load([{member}{{start}}, {start}]).reshape({block[-2:]})"
-                )
-
-    def matrix(self, port: str, rows: Rows, data_type: DataType | None = None) -> list[str]:
-        """Rows of a matrix, by default in the product type: a tile a piece, 0 past their ends."""
-        operand, rows = self.operands[port], self.upright(rows)
-        data_type = data_type or self.spec.product_type
-        loads = [value for value in postorder([operand.value]) if value.op == "load"]
-        size = min((each.attr[0].element_bytes for each in loads), default=4)
-        tiles = []
-        for start, length in pieces(declared(operand.shape[3])):
-            if described := self._described.get((port, start)):
-                loaded = described.format(head=rows.head, start=rows.start)
-                tiles.append(self.source.assign(loaded, port))
-                continue
-            features = self._features(operand.axes[3], start, length, size)
-            spans = [*self._spans(operand.axes, rows, rows.in_count), features]
-            tile = self.entry.inside(*spans, shape=[rows.length, length])
-            masks = [rows.in_count, *filter(None, [features.mask])]
-            tiles.append(self._padded(tile, operand.value, masks, operand.axes[2:], data_type))
-        return tiles
-
-    def _padded(
+    def padded(
         self, tile: Tile, value: Value, masks: list[str], axes: Sequence[Axis], data_type: DataType
     ) -> str:
         """A value that varies along `axes`, and 0 outside the masks."""
@@ -289,39 +213,6 @@ class Blocks:
 
         return rewrite([value], change)[0]
 
-    def score_factor(self, port: str, rows: Rows) -> list[str]:
-        """Rows of q or k; as FP8, if both can go to the matrix units as they are."""
-        is_native = all(
-            native_float8(operand.value.data_type, self.target)
-            and operand.value.op == "load"
-            and operand.value.axes >= {operand.axes[2], operand.axes[3]}
-            and declared(operand.shape[3]) % 32 == 0
-            for operand in (self.operands["q"], self.operands["k"])
-        )
-        return self.matrix(port, rows, self.operands[port].value.data_type if is_native else None)
-
-    def dot(self, left: str, right: str, total: str = "None") -> str:
-        return f'tl.dot({left}, {right}, {total}, input_precision="ieee")'
-
-    def inner(self, left: Sequence[str], right: Sequence[str], hint: str) -> str:
-        """`left @ right.T`, over all the pieces of a head."""
-        total = "None"
-        for first, second in zip(left, right, strict=True):
-            total = self.source.assign(self.dot(first, f"tl.trans({second})", total), hint)
-        return total
-
-    def accumulators(self, port: str, hint: str) -> list[str]:
-        """A block's rows of something as wide as a matrix."""
-        return [
-            self.source.assign(f"tl.zeros([{self.tiling.rows}, {length}], tl.float32)", hint)
-            for _, length in pieces(declared(self.operands[port].shape[3]))
-        ]
-
-    def accumulate(self, totals: Sequence[str], weights: str, matrix: Sequence[str]) -> None:
-        narrow = self.source.assign(f"{weights}.to({self.product_type})", "narrow")
-        for total, piece in zip(totals, matrix, strict=True):
-            self.source.line(f"{total} = {self.dot(narrow, piece, total)}")
-
     # Scores.
 
     def along(self, tile: Tile, rows: Rows, *, settles: Iterable[str] = ()) -> Tile:
@@ -332,7 +223,7 @@ class Blocks:
             axes = (Axis(3, self.keys),)
             spans = [Span(axes, rows.position, rows.in_size, self.key_width, rows.dim)]
         else:
-            spans = self._spans(self.operands["q"].axes, rows, rows.in_size)
+            spans = rows.spans(self.operands["q"].axes, rows.in_size)
         tile = tile.inside(*spans, shape=shape)
         tile.prepare(self._terms(settles), lambda _: True)
         return tile
@@ -343,9 +234,9 @@ class Blocks:
     def row_term(self, tile: Tile, port: str, queries: Rows) -> str:
         """`stats` or `delta`, and 0 past the length."""
         operand = self.operands[port]
-        spans = self._spans(operand.axes, queries, queries.in_count)
+        spans = queries.spans(operand.axes, queries.in_count)
         tile = self.entry.inside(*spans, shape=tile.shape)
-        return self._padded(
+        return self.padded(
             tile, operand.value, [queries.in_count], operand.axes[2:3], DataType.FLOAT
         )
 
@@ -412,7 +303,7 @@ class Blocks:
             return
         epilogue = self.kernel.epilogues[key]
         last = epilogue.axes[-1]
-        spans = [*self._spans(epilogue.axes, rows, rows.in_size), *more]
+        spans = [*rows.spans(epilogue.axes, rows.in_size), *more]
         known = {key + 1 + place: name for place, name in enumerate(narrow)}
         tile = self.entry.inside(*spans, shape=[rows.length, 1])
         per_row = [store for store in epilogue.stores if last.size != 1 and last not in store.axes]
@@ -420,7 +311,7 @@ class Blocks:
         self.run_epilogue(tile, per_row, known, [rows.in_size])
         size = min((store.buffer.element_bytes for store in others), default=4)
         for name, (start, length) in zip(wide, pieces(declared(last.size)), strict=True):
-            features = self._features(last, start, length, size)
+            features = self.features(last, start, length, size)
             piece = tile.inside(features, shape=[rows.length, length])
             masks = [rows.in_size, *filter(None, [features.mask])]
             self.run_epilogue(piece, others, {**known, key: name}, masks)
@@ -442,8 +333,7 @@ class Blocks:
 
     def draft(self, blocks: Size, strategy: str) -> Draft:
         tiling = self.tiling
-        notes = [f"{strategy}, tile {tiling.rows}x{tiling.step}"]
-        notes += ["tensor descriptors"] if self._described else []
+        notes = [strategy, f"tile {tiling.rows}x{tiling.step}", *self.notes]
         # Keeping weights below 2^-126 would cost three instructions for each exponential.
         options: dict[str, int] = {"enable_reflect_ftz": self.problem.element_bytes < 4}
         options |= {"maxnreg": tiling.registers} if tiling.registers else {}

@@ -11,6 +11,8 @@ from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import AnchorKernel
 from hipdnn_providers.compiler.lowering.attention import AttentionForward
 from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Rows, placeholder
+from hipdnn_providers.gpu.attention.matrices import Matrices
+from hipdnn_providers.gpu.contraction import walks
 from hipdnn_providers.gpu.source import Draft
 from hipdnn_providers.gpu.tile import Span
 
@@ -33,14 +35,15 @@ class Forward(Blocks):
 
     def __init__(self, kernel: AnchorKernel, target: Target, knobs: Knobs) -> None:
         super().__init__(kernel, "forward", target, knobs)
+        self._matrices = Matrices(self)
 
     def write(self) -> Draft:
         source, rows = self.source, self.tiling.rows
         splits = self.spec.splits if isinstance(self.spec, SplitForward) else 1
         block, share = self.split(source.assign("tl.program_id(0)", "block"), splits, "share")
         self._queries, self._key_head, blocks = self.own_queries(block, self.problem.packed)
-        self.describe_matrices("kv", self._key_head)
-        self._q = self.score_factor("q", self._queries)
+        self._matrices.describe("kv", self._key_head)
+        self._q = self._matrices.held(self._matrices.score_factor("q", self._queries))
         self._tile = self.along(self.entry, self._queries, settles=self.spec.ports[3:])
         self._bounds = low, high, _, _ = self.bounds(self._queries, self.problem.packed)
         if splits > 1:
@@ -49,21 +52,21 @@ class Forward(Blocks):
             low = source.assign(f"{low} + {share} * {steps}", "low")
             high = source.assign(f"tl.minimum({high}, {low} + {steps})", "high")
 
-        mixed = self.accumulators("v", "mixed")
+        mixed = self._matrices.accumulators("v", "mixed")
         source.line(f"""
             peak = tl.full([{rows}], {_HIDDEN}, tl.float32)
             total = tl.zeros([{rows}], tl.float32)
         """)
         if self.tiling.overlaps:
             self._softmax(self._keys(low), self._products(self._keys(low)))
-            with self.loop(f"{low} + 1, {high}") as step:
+            with walks.loop(source, f"{low} + 1, {high}") as step:
                 keys = self._keys(step)
                 products = self._products(keys)
                 self._mix(mixed, self._keys(f"{step} - 1"))
                 self._softmax(keys, products)
             self._mix(mixed, self._keys(f"tl.maximum({high} - 1, {low})"))
         else:
-            with self.loop(f"{low}, {high}") as step:
+            with walks.loop(source, f"{low}, {high}") as step:
                 keys = self._keys(step)
                 self._softmax(keys, self._products(keys))
                 self._mix(mixed, keys)
@@ -79,7 +82,7 @@ class Forward(Blocks):
         return self.rows(True, self._key_head, step, self.tiling.step, 1)
 
     def _products(self, keys: Rows) -> str:
-        return self.inner(self._q, self.score_factor("k", keys), "products")
+        return self._matrices.inner(self._q, self._matrices.score_factor("k", keys), "products")
 
     def _softmax(self, keys: Rows, products: str) -> None:
         """Take in a step's scores. That leaves `weights`, and `rescale` for what came before."""
@@ -102,7 +105,6 @@ class Forward(Blocks):
         source.line(f"weights = {weights} * {keep}" if keep else f"weights = {weights}")
 
     def _mix(self, mixed: Sequence[str], keys: Rows) -> None:
-        v = self.matrix("v", keys)
         for piece in mixed:
             self.source.line(f"{piece} *= rescale[:, None]")
-        self.accumulate(mixed, "weights", v)
+        self._matrices.accumulate(mixed, "weights", self._matrices.of("v", keys))

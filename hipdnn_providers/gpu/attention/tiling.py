@@ -77,6 +77,8 @@ class Tiling:
     overlaps: bool = False
     """Whether a step's softmax runs beside the product of the step before with v."""
     registers: int = 0
+    chunk: int = 0
+    """If set, scores are summed this many features at a time, and no matrix stays in registers."""
 
 
 def _hopper(problem: Problem, role: Role) -> Tiling:
@@ -92,12 +94,19 @@ def _hopper(problem: Problem, role: Role) -> Tiling:
 
 def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
     width, stages = problem.width, 2 if target.kind == "cuda" else 1
+    is_rdna = target.kind == "hip" and target.warp_size == 32
+    if problem.product_type is DataType.FLOAT and target.warp_size == 32:
+        # Without matrix units, a thread holds whole rows of both factors.
+        rows = min(64, (8192 if role in ("forward", "dq") else 4096) // width)
+        return Tiling(rows, 16 if is_rdna else 32, 8, stages, chunk=16)
     if problem.product_type is DataType.FLOAT:
-        return Tiling(32 if width <= 64 and role == "forward" else 16, 16, 4, stages)
-    if target.kind == "hip" and target.warp_size == 32:
-        # RDNA has 256 registers a lane, and its matrix operands take twice their share.
-        rows = 64 if width <= (128 if role == "forward" else 64) else 16
-        return Tiling(rows, 32 if role == "forward" and width <= 64 else 16, 4, stages)
+        return Tiling(64 if width <= 128 else 16, 16, 4, stages, chunk=32 if width > 64 else 0)
+    if is_rdna:
+        # It has 256 registers a lane, and its matrix operands take twice their share.
+        is_light = width <= (128 if role == "forward" else 64)
+        rows = 64 if is_light or width <= 128 else 32
+        step = 32 if role == "forward" and width <= 64 else 16
+        return Tiling(rows, step, 4 if is_light else 8, stages, chunk=0 if is_light else 32)
     if role == "forward":
         return Tiling(128 if width <= 128 else 64, 64 if width <= 128 else 32, 4, stages)
     return Tiling(64 if width <= 128 else 32, 32 if width <= 128 else 16, 4, stages)
@@ -115,14 +124,15 @@ def _by_rule(problem: Problem, role: Role, target: Target) -> Tiling:
     is_hopper = compute_capability(target) == 90 and problem.product_type is not DataType.FLOAT
     tiling = _hopper(problem, role) if is_hopper else _portable(problem, role, target)
     if role == "dbias":
-        return Tiling(min(tiling.rows, 64), min(tiling.step, 32), 4, 1)
+        rows, step = min(tiling.rows, 64), min(tiling.step, 32)
+        return Tiling(rows, step, 4, 1, chunk=tiling.chunk)
     if problem.score_loads:
         tiling = replace(tiling, step=max(_LEAST, min(tiling.step, 64 if is_hopper else 32)))
     packed = problem.packed if role == "forward" else 1
     rows = problem.keys if role == "dkdv" else problem.queries * packed
     if rows < tiling.rows:
         rows = max(_LEAST, power_of_two(rows))
-        tiling = replace(tiling, rows=rows, warps=4 if rows < tiling.rows else tiling.warps)
+        tiling = replace(tiling, rows=rows, warps=tiling.warps if tiling.chunk else 4)
     while _shared_bytes(problem, role, tiling) > target.shared_bytes - 2048:
         if tiling.stages > 2 or tiling.step == _LEAST:
             if tiling.stages == 1:
@@ -149,6 +159,7 @@ def choose_tiling(problem: Problem, role: Role, target: Target, knobs: Knobs) ->
         switch(knob.ATTENTION_DESCRIPTORS.name, tiling.uses_descriptors),
         switch(knob.ATTENTION_OVERLAP.name, tiling.overlaps),
         int(knobs[knob.ATTENTION_REGISTERS.name]) or tiling.registers,
+        tiling.chunk,
     )
 
 

@@ -1,0 +1,154 @@
+"""Tiles of q, k, v and do, and their products."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk.sizes import declared, known_factor
+from hipdnn_providers.compiler.ir import postorder
+from hipdnn_providers.gpu.attention.blocks import Blocks, Rows
+from hipdnn_providers.gpu.attention.tiling import pieces
+from hipdnn_providers.gpu.contraction import walks
+from hipdnn_providers.gpu.contraction.descriptors import has_copy_engine
+from hipdnn_providers.gpu.source import VECTOR_BYTES
+from hipdnn_providers.gpu.spelling import native_float8, register_type
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Some rows of an operand, which are loaded when they are first needed."""
+
+    port: str
+    rows: Rows
+    data_type: DataType
+    tiles: list[str] = field(default_factory=list)
+
+
+class Matrices:
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self._source, self._operands = blocks, blocks.source, blocks.operands
+        self._described: dict[tuple[str, int], str] = {}
+
+    def _can_describe(self, port: str) -> bool:
+        """Whether the copy engine can fetch a matrix. It knows nothing of lengths."""
+        blocks, operand = self._blocks, self._operands[port]
+        strided, tiling = operand.strided, blocks.tiling
+        if not (tiling.uses_descriptors and has_copy_engine(blocks.target)) or tiling.chunk:
+            return False
+        has_count = ("key_count" if port in ("k", "v") else "query_count") in self._operands
+        if strided is None or has_count or strided.buffer.data_type is not blocks.spec.product_type:
+            return False
+        per_vector = VECTOR_BYTES // strided.buffer.element_bytes
+        steps = (strided.offset, *strided.strides[:3])
+        is_aligned = all(known_factor(step) % per_vector == 0 for step in steps)
+        walked = strided.strides[1 if operand.shape[1] != 1 else 2 : 3]
+        is_matrix = strided.strides[3] == 1 and min(map(declared, walked)) > 0
+        return is_aligned and is_matrix and strided.buffer.alignment % VECTOR_BYTES == 0
+
+    def describe(self, ports: Iterable[str], key_head: str, group: int = 1) -> None:
+        """Make tensor descriptors, where possible, for the matrices that a block streams.
+
+        Those have `group` heads for its key head.
+        """
+        source, blocks = self._source, self._blocks
+        for port in filter(self._can_describe, ports):
+            strided, shape = self._operands[port].strided, self._operands[port].shape
+            assert strided is not None
+            per_vector = VECTOR_BYTES // strided.buffer.element_bytes
+            offset, by_batch, by_head, by_row = (
+                source.integer(size, "stride", multiple_of=per_vector, is_wide=True)
+                for size in (strided.offset, *strided.strides[:3])
+            )
+            base = f"{offset} + {blocks.batch} * {by_batch} + {key_head} * {group} * {by_head}"
+            first = 0 if group > 1 else 1
+            sizes = ", ".join([str(group), source.integer(shape[2]), str(shape[3])][first:])
+            strides = ", ".join([by_head, by_row, "1"][first:])
+            for start, width in pieces(declared(shape[3])):
+                block = [1, blocks.tiling.step, width][first:]
+                fields = f"{source.pointer(strided.buffer)} + {base}, [{sizes}], [{strides}]"
+                name = source.assign(f"tl.make_tensor_descriptor({fields}, {block})", "descriptor")
+                member = f"{{head}} % {group}, " if group > 1 else ""
+                self._described[port, start] = (
+                    f"{name}.load([{member}{{start}}, {start}]).reshape({block[-2:]})"
+                )
+        blocks.notes += ["descriptors"] * bool(self._described)
+
+    def of(self, port: str, rows: Rows, data_type: DataType | None = None) -> Matrix:
+        """By default in the product type."""
+        return Matrix(port, rows, data_type or self._blocks.spec.product_type)
+
+    def score_factor(self, port: str, rows: Rows) -> Matrix:
+        """Rows of q or k; as FP8, if both can go to the matrix units as they are."""
+        is_native = all(
+            native_float8(operand.value.data_type, self._blocks.target)
+            and operand.value.op == "load"
+            and operand.value.axes >= {operand.axes[2], operand.axes[3]}
+            and declared(operand.shape[3]) % 32 == 0
+            for operand in (self._operands["q"], self._operands["k"])
+        )
+        return self.of(port, rows, self._operands[port].value.data_type if is_native else None)
+
+    def held(self, matrix: Matrix) -> Matrix:
+        """Load now what a loop will multiply at every step, if there is room to keep it."""
+        if not self._blocks.tiling.chunk:
+            self.tiles(matrix)
+        return matrix
+
+    def tiles(self, matrix: Matrix) -> list[str]:
+        """A tile for each piece of the head, with 0 past the ends."""
+        for start, length in () if matrix.tiles else pieces(self._features(matrix.port)):
+            if described := self._described.get((matrix.port, start)):
+                loaded = described.format(head=matrix.rows.head, start=matrix.rows.start)
+                matrix.tiles.append(self._source.assign(loaded, matrix.port))
+            else:
+                matrix.tiles.append(self._load(matrix, start, length))
+        return matrix.tiles
+
+    def _features(self, port: str) -> int:
+        return declared(self._operands[port].shape[3])
+
+    def _load(self, matrix: Matrix, start: int | str, length: int) -> str:
+        blocks, operand, rows = self._blocks, self._operands[matrix.port], matrix.rows
+        if rows.dim == 1:
+            rows = blocks.rows(rows.is_key, rows.head, rows.number, rows.length, 0)
+        loads = (value for value in postorder([operand.value]) if value.op == "load")
+        size = min((value.attr[0].element_bytes for value in loads), default=4)
+        features = blocks.features(operand.axes[3], start, length, size)
+        spans = [*rows.spans(operand.axes, rows.in_count), features]
+        tile = blocks.entry.inside(*spans, shape=[rows.length, length])
+        masks = [rows.in_count, *filter(None, [features.mask])]
+        return blocks.padded(tile, operand.value, masks, operand.axes[2:], matrix.data_type)
+
+    def inner(self, left: Matrix, right: Matrix, hint: str) -> str:
+        """`left @ right.T`."""
+        source, chunk = self._source, self._blocks.tiling.chunk
+        total = source.assign(
+            f"tl.zeros({[left.rows.length, right.rows.length]}, tl.float32)", hint
+        )
+        if not chunk:
+            for first, second in zip(self.tiles(left), self.tiles(right), strict=True):
+                self._multiply_add(total, first, f"tl.trans({second})")
+            return total
+        # With a constant count, the compiler would unroll the loop and hold everything after all.
+        with walks.loop(source, source.integer(-(-self._features(left.port) // chunk))) as step:
+            first, second = (self._load(each, f"{step} * {chunk}", chunk) for each in (left, right))
+            self._multiply_add(total, first, f"tl.trans({second})")
+        return total
+
+    def accumulators(self, port: str, hint: str) -> list[str]:
+        """A block's rows of something as wide as a matrix."""
+        return [
+            self._source.assign(
+                f"tl.zeros([{self._blocks.tiling.rows}, {length}], tl.float32)", hint
+            )
+            for _, length in pieces(self._features(port))
+        ]
+
+    def accumulate(self, totals: Sequence[str], weights: str, matrix: Matrix) -> None:
+        """Add `weights @ matrix` to the totals."""
+        narrow = self._source.assign(f"{weights}.to({register_type(matrix.data_type)})", "narrow")
+        for total, piece in zip(totals, self.tiles(matrix), strict=True):
+            self._multiply_add(total, narrow, piece)
+
+    def _multiply_add(self, total: str, left: str, right: str) -> None:
+        self._source.line(f'{total} = tl.dot({left}, {right}, {total}, input_precision="ieee")')
