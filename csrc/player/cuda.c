@@ -30,6 +30,10 @@ static struct {
     int (*function_set_cache)(void *function, int preference);
     int (*launch)(const cuda_launch_config *config, void *function, void **parameters,
                   void **extra);
+    int (*encode_tensor_map)(void *map, int type, uint32_t rank, void *address,
+                             const uint64_t *sizes, const uint64_t *outer_stride_bytes,
+                             const uint32_t *box, const uint32_t *element_steps, int interleave,
+                             int swizzle, int promotion, int fill);
     int (*event_create)(void **event, unsigned flags);
     int (*event_record)(void *event, void *stream);
     int (*event_synchronize)(void *event);
@@ -58,6 +62,7 @@ static const library_symbol symbols[] = {
     {"cuFuncSetAttribute", &driver.function_set_attribute},
     {"cuFuncSetCacheConfig", &driver.function_set_cache},
     {"cuLaunchKernelEx", &driver.launch},
+    {"cuTensorMapEncodeTiled", &driver.encode_tensor_map},
     {"cuEventCreate", &driver.event_create},
     {"cuEventRecord", &driver.event_record},
     {"cuEventSynchronize", &driver.event_synchronize},
@@ -217,6 +222,18 @@ static bool synchronize(char *error)
     return succeeded(driver.synchronize(), "waiting for the GPU", error);
 }
 
+static bool encode_tensor_map(const boxed_tensor *tensor, tensor_map *map, char *error)
+{
+    static const int types[9] = {
+        [1] = CUDA_MAP_UINT8, [2] = CUDA_MAP_UINT16, [4] = CUDA_MAP_UINT32, [8] = CUDA_MAP_UINT64};
+    static const uint32_t steps[TENSOR_MAP_MAX_RANK] = {1, 1, 1, 1, 1};
+    int result = driver.encode_tensor_map(
+        map, types[tensor->element_bytes], tensor->rank, tensor->address, tensor->sizes,
+        tensor->stride_bytes + 1, tensor->box, steps, CUDA_MAP_NOT_INTERLEAVED,
+        (int)tensor->swizzle, CUDA_MAP_PROMOTE_128_BYTES, CUDA_MAP_FILL_WITH_ZEROS);
+    return succeeded(result, "encoding a tensor map", error);
+}
+
 static bool event_create(void **event, char *error)
 {
     return succeeded(driver.event_create(event, 0), "creating an event", error);
@@ -249,6 +266,7 @@ const device_runtime cuda_runtime = {
     .unload_module = unload_module,
     .launch = launch,
     .synchronize = synchronize,
+    .encode_tensor_map = encode_tensor_map,
     .event_create = event_create,
     .event_record = event_record,
     .event_elapsed = event_elapsed,

@@ -205,6 +205,27 @@ static bool bind_shapes(const program *self, const execution *call, int64_t *sha
     return true;
 }
 
+static bool encode_map(const program *self, const program_argument *argument, const execution *call,
+                       const int64_t *addresses, const int64_t *values, tensor_map *map,
+                       char *error)
+{
+    const program_tensor_map *spec = (const void *)(self->encoded + argument->operand);
+    uintptr_t base = spec->base_kind == ARGUMENT_WORKSPACE ? (uintptr_t)call->workspace + spec->base
+                                                           : (uintptr_t)addresses[spec->base];
+    boxed_tensor tensor = {
+        .address = (void *)(base + spec->offset_bytes),
+        .element_bytes = (uint32_t)spec->element_bytes,
+        .swizzle = (uint32_t)spec->swizzle,
+        .rank = (uint32_t)spec->rank,
+    };
+    for (size_t dim = 0; dim < spec->rank; dim++) {
+        tensor.sizes[dim] = (uint64_t)values[spec->dims[dim].size];
+        tensor.stride_bytes[dim] = (uint64_t)values[spec->dims[dim].stride_bytes];
+        tensor.box[dim] = (uint32_t)spec->dims[dim].box;
+    }
+    return self->device->runtime->encode_tensor_map(&tensor, map, error);
+}
+
 static bool play(const program *self, const program_launch *launch, const execution *call,
                  int64_t *addresses, int64_t *values, char *error)
 {
@@ -214,6 +235,8 @@ static bool play(const program *self, const program_launch *launch, const execut
         return true;
     void *parameters[PROGRAM_MAX_ARGUMENTS];
     uint64_t computed[PROGRAM_MAX_ARGUMENTS];
+    tensor_map maps[PROGRAM_MAX_TENSOR_MAPS];
+    tensor_map *next_map = maps;
     for (size_t i = 0; i < launch->argument_count; i++) {
         const program_argument *argument = &launch->arguments[i];
         switch (argument->kind) {
@@ -230,6 +253,11 @@ static bool play(const program *self, const program_launch *launch, const execut
         case ARGUMENT_WORKSPACE:
             computed[i] = (uintptr_t)call->workspace + argument->operand;
             parameters[i] = &computed[i];
+            break;
+        case ARGUMENT_TENSOR_MAP:
+            if (!encode_map(self, argument, call, addresses, values, next_map, error))
+                return false;
+            parameters[i] = next_map++;
             break;
         default:
             computed[i] = 0;

@@ -222,6 +222,25 @@ static void read_integer(reader *in, program *self, program_argument *argument)
     }
 }
 
+/* Only checks the words of a program_tensor_map, which execution reads where they are. */
+static void check_tensor_map(reader *in, const program *self)
+{
+    bool is_workspace = read_below(in, ARGUMENT_WORKSPACE + 1, "map base") == ARGUMENT_WORKSPACE;
+    read_below(in, is_workspace ? self->workspace_bytes + 1 : self->tensor_count, "map base");
+    read_below(in, INT64_MAX, "map offset");
+    if (__builtin_popcountll(read_below(in, WORD + 1, "map element size")) != 1)
+        reject(in, "map element size");
+    read_below(in, 4, "map swizzle");
+    size_t rank = read_below(in, TENSOR_MAP_MAX_RANK + 1, "map rank");
+    if (rank == 0 || !self->device->runtime->encode_tensor_map)
+        reject(in, "tensor map");
+    for (size_t dim = 0; dim < rank; dim++) {
+        read_below(in, self->value_count, "map size");
+        read_below(in, self->value_count, "map stride");
+        read_below(in, INT32_MAX, "map box");
+    }
+}
+
 static void read_argument(reader *in, program *self, program_argument *argument)
 {
     argument->kind = (argument_kind)read_below(in, ARGUMENT_KIND_COUNT, "argument kind");
@@ -235,6 +254,10 @@ static void read_argument(reader *in, program *self, program_argument *argument)
         break;
     case ARGUMENT_INTEGER:
         read_integer(in, self, argument);
+        break;
+    case ARGUMENT_TENSOR_MAP:
+        argument->operand = (size_t)(in->at - self->encoded);
+        check_tensor_map(in, self);
         break;
     case ARGUMENT_HOST_SCALAR:
         argument->operand = read_below(in, self->tensor_count, "tensor");
@@ -259,8 +282,13 @@ static void read_launches(reader *in, program *self)
         launch->arguments = read_list(in, &launch->argument_count, sizeof *launch->arguments);
         if (launch->argument_count > PROGRAM_MAX_ARGUMENTS)
             reject(in, "argument count");
-        for (size_t j = 0; j < launch->argument_count && !in->fault; j++)
+        size_t maps = 0;
+        for (size_t j = 0; j < launch->argument_count && !in->fault; j++) {
             read_argument(in, self, &launch->arguments[j]);
+            maps += launch->arguments[j].kind == ARGUMENT_TENSOR_MAP;
+        }
+        if (maps > PROGRAM_MAX_TENSOR_MAPS)
+            reject(in, "tensor map count");
     }
 }
 

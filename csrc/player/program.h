@@ -7,6 +7,7 @@
 #include "player/player.h"
 
 #define PROGRAM_MAX_ARGUMENTS 1024
+#define PROGRAM_MAX_TENSOR_MAPS 16
 /* A frame of more words than this is kept with the program and not on the stack. */
 #define PROGRAM_STACK_WORDS 2048
 
@@ -33,6 +34,7 @@ typedef enum {
     ARGUMENT_CONSTANT = 2,
     ARGUMENT_INTEGER = 3,
     ARGUMENT_HOST_SCALAR = 4,
+    ARGUMENT_TENSOR_MAP = 5,
     ARGUMENT_KIND_COUNT
 } argument_kind;
 
@@ -63,6 +65,21 @@ typedef struct {
     uint32_t size;  /* of a host scalar */
     size_t operand; /* a tensor, a workspace offset, an offset into the encoding, or a value */
 } program_argument;
+
+/* A tensor map as the encoding holds it. */
+typedef struct {
+    uint64_t base_kind; /* ARGUMENT_POINTER or ARGUMENT_WORKSPACE */
+    uint64_t base;
+    uint64_t offset_bytes;
+    uint64_t element_bytes;
+    uint64_t swizzle;
+    uint64_t rank;
+    struct {
+        uint64_t size;         /* a value */
+        uint64_t stride_bytes; /* a value */
+        uint64_t box;
+    } dims[];
+} program_tensor_map;
 
 typedef struct {
     kernel kernel;

@@ -11,6 +11,24 @@ typedef struct {
     void *function; /* from find_function */
 } kernel;
 
+#define TENSOR_MAP_MAX_RANK 5
+
+/* A tensor that a copy engine moves a box at a time. Dims go from the innermost out. */
+typedef struct {
+    void *address;
+    uint32_t element_bytes;
+    uint32_t swizzle;
+    uint32_t rank;
+    uint64_t sizes[TENSOR_MAP_MAX_RANK];
+    uint64_t stride_bytes[TENSOR_MAP_MAX_RANK];
+    uint32_t box[TENSOR_MAP_MAX_RANK];
+} boxed_tensor;
+
+/* The kernel parameter that describes one. */
+typedef struct {
+    _Alignas(128) unsigned char bytes[128];
+} tensor_map;
+
 /* What `enter` displaced on this thread. */
 typedef struct {
     bool switched;
@@ -43,6 +61,8 @@ typedef struct device_runtime {
     bool (*launch)(const kernel *entry, const uint32_t grid[3], void **parameters,
                    bool starts_early, void *stream, char *error);
     bool (*synchronize)(char *error);
+    /* NULL where there is no such copy engine. Touches no device memory. */
+    bool (*encode_tensor_map)(const boxed_tensor *tensor, tensor_map *map, char *error);
 
     bool (*event_create)(void **event, char *error);
     bool (*event_record)(void *event, void *stream, char *error);

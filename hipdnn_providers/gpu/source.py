@@ -62,11 +62,21 @@ class Program:
 
 
 @dataclass(frozen=True)
+class Described:
+    """The argument for a tensor descriptor. Its offset and strides count elements."""
+
+    buffer: Buffer
+    offset: int
+    sizes: tuple[Size, ...]
+    strides: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
 class Draft:
     """A launch whose kernel is not yet compiled, nor its workspace placed."""
 
     program: Program
-    arguments: tuple[Buffer | Argument, ...]
+    arguments: tuple[Buffer | Described | Argument, ...]
     grid: tuple[Size, Size, Size]
     starts_early: bool
     report: LaunchReport
@@ -86,7 +96,7 @@ class Source:
     _depth: int = 1
     _counts: dict[str, int] = field(default_factory=dict)
     _named: dict[Hashable, str] = field(default_factory=dict)
-    _parameters: list[tuple[Parameter, Buffer | Argument]] = field(default_factory=list)
+    _parameters: list[tuple[Parameter, Buffer | Described | Argument]] = field(default_factory=list)
     _helpers: dict[str, None] = field(default_factory=dict)
     _labels: dict[str, str] = field(default_factory=dict)
 
@@ -116,7 +126,7 @@ class Source:
         """Add a function for the kernel to call, once however often it is given."""
         self._helpers[f"@triton.jit\n{textwrap.dedent(definition).strip()}\n"] = None
 
-    def _parameter(self, parameter: Parameter, argument: Buffer | Argument) -> str:
+    def _parameter(self, parameter: Parameter, argument: Buffer | Described | Argument) -> str:
         self._parameters.append((parameter, argument))
         return parameter.name
 
@@ -130,6 +140,17 @@ class Source:
             is_near = not buffer.needs_wide_offsets and min(map(declared, buffer.strides)) >= 0
             self._parameter(Parameter(name, kind, alignment, is_near), buffer)
         return self._named[buffer]
+
+    def descriptor(self, tensor: Described, box: Sequence[int], element: str | None = None) -> str:
+        """A descriptor that the host encodes; only on NVIDIA from sm_90.
+
+        `element` is as a signature spells it, for memory that `pointer` would give as bytes.
+        """
+        # The pointer goes unused, but shows the memory plan that the buffer is live.
+        self.pointer(tensor.buffer)
+        element = element or _SIGNATURE_TYPES.get(tensor.buffer.data_type, "u8")
+        kind = f"tensordesc<{element}{list(box)}>"
+        return self._parameter(Parameter(self.fresh("descriptor"), kind), tensor)
 
     def scalar(self, tensor: TensorSpec) -> str:
         """The parameter for a host scalar. A type under 32 bits arrives as an integer's bits."""

@@ -2,26 +2,36 @@
 
 import functools
 import hashlib
+import json
 import linecache
-import struct
 import tempfile
 import threading
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from hipdnn_backend import cache
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import HipdnnPluginException, PluginStatus
-from hipdnn_plugin_sdk.launch import NULL, Argument, Kernel, Launch, LaunchList
+from hipdnn_plugin_sdk.launch import (
+    NULL,
+    Argument,
+    Integer,
+    Kernel,
+    Launch,
+    LaunchList,
+    Pointer,
+    TensorMap,
+    Workspace,
+)
 from hipdnn_plugin_sdk.sizes import declared, product
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.compiler.parallel import compile_all
 from hipdnn_providers.gpu.emit import DraftPlan
 from hipdnn_providers.gpu.engine import triton_stamp
-from hipdnn_providers.gpu.source import Draft, Program, compute_capability
+from hipdnn_providers.gpu.source import Described, Draft, Program, compute_capability
 
-_HEADER = struct.Struct("<QQQQ")
 _TRITON_SETTINGS = threading.Lock()
 
 
@@ -32,6 +42,8 @@ class Binary(NamedTuple):
     scratch_bytes: int
     """Device memory that each block needs, for tensor descriptors."""
     scratch_alignment: int
+    maps: list[tuple[int, list[int]]]
+    """For each descriptor parameter, the swizzle and the box that the compiler chose."""
 
 
 def link(plan: DraftPlan, target: Target) -> LaunchList:
@@ -49,7 +61,7 @@ def link(plan: DraftPlan, target: Target) -> LaunchList:
         Launch(
             kernels[draft.program],
             draft.grid,
-            tuple(map(memory.argument, parts)),
+            tuple(_placed(parts, memory, binaries[draft.program])),
             draft.starts_early,
             draft.report,
         )
@@ -57,6 +69,25 @@ def link(plan: DraftPlan, target: Target) -> LaunchList:
     )
     alignment = max([16, *(binary.scratch_alignment for binary in binaries.values())])
     return LaunchList(launches, memory.byte_count, alignment, plan.guards)
+
+
+def _placed(
+    parts: Iterable[Buffer | Described | Argument], memory: MemoryPlan, binary: Binary
+) -> Iterator[Argument]:
+    maps = iter(binary.maps)
+    for part in parts:
+        if not isinstance(part, Described):
+            yield memory.argument(part)
+            continue
+        base, size = memory.argument(part.buffer), part.buffer.element_bytes
+        assert isinstance(base, Pointer | Workspace)
+        swizzle, box = next(maps)
+        yield TensorMap(
+            base, part.offset * size, size, part.sizes, part.strides, tuple(box), swizzle
+        )
+        # Triton has a descriptor's sizes and strides follow it.
+        yield from map(Integer, part.sizes)
+        yield from (Integer(stride, 64) for stride in part.strides)
 
 
 def _scratch(draft: Draft, binary: Binary) -> Buffer | Argument:
@@ -71,10 +102,13 @@ def _binaries(programs: list[Program], target: Target) -> dict[Program, Binary]:
     found = {}
     for program, key in keys.items():
         if (entry := cache.get("kernels", key)) is not None:
-            found[program] = Binary(entry[_HEADER.size :], *_HEADER.unpack_from(entry))
+            about, _, image = entry.partition(b"\n")
+            found[program] = Binary(image, *json.loads(about))
     if missing := [program for program in programs if program not in found]:
         for program, binary in zip(missing, _compile_missing(missing, target), strict=True):
-            cache.put("kernels", keys[program], _HEADER.pack(*binary[1:]) + binary.image)
+            cache.put(
+                "kernels", keys[program], json.dumps(binary[1:]).encode() + b"\n" + binary.image
+            )
             found[program] = binary
     for program, binary in found.items():
         if binary.shared_bytes > target.shared_bytes:
@@ -138,4 +172,5 @@ def _compile(program: Program, target: Target) -> Binary:
         about.shared,
         getattr(about, "global_scratch_size", 0),
         getattr(about, "global_scratch_align", 1),
+        [(m["swizzle"], m["block_size"]) for m in getattr(about, "tensordesc_meta", None) or ()],
     )

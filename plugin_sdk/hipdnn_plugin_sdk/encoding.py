@@ -31,6 +31,7 @@ from hipdnn_plugin_sdk.launch import (
     Launch,
     LaunchList,
     Pointer,
+    TensorMap,
     Workspace,
 )
 from hipdnn_plugin_sdk.sizes import Size, Symbol, declared
@@ -44,7 +45,7 @@ _OPERATORS = (
     *("constant", "dim", "stride", "add", "mul", "floordiv", "min", "max", "eq", "le"),
     *("division_shift", "division_multiplier"),
 )
-_ARGUMENTS = (Pointer, Workspace, Constant, Integer, HostScalar)
+_ARGUMENTS = (Pointer, Workspace, Constant, Integer, HostScalar, TensorMap)
 
 
 def _words(*values: int) -> bytes:
@@ -229,6 +230,10 @@ class _Encoder:
                 operands = _bytes(data)
             case Integer(value, bits) if bits in (32, 64):
                 operands = _words(self.value(value), bits)
+            case TensorMap(Pointer() | Workspace() as base, offset, size, sizes, strides, box):
+                operands = self._argument(base) + _words(offset, size, argument.swizzle, len(box))
+                for length, stride, side in reversed(list(zip(sizes, strides, box, strict=True))):
+                    operands += _words(self.value(length), self.value(stride * size), side)
             case _:
                 raise ValueError(f"{argument!r} is not a possible argument")
         return _words(_ARGUMENTS.index(type(argument))) + operands

@@ -43,7 +43,25 @@ class HostScalar:
     size: int
 
 
-Argument: TypeAlias = Pointer | Workspace | Constant | Integer | HostScalar
+@dataclass(frozen=True)
+class TensorMap:
+    """NVIDIA's tiled CUtensorMap, encoded at each execute. Dims go from the outermost in."""
+
+    base: Pointer | Workspace
+    offset_bytes: int
+    element_bytes: int
+    sizes: tuple[Size, ...]
+    strides: tuple[Size, ...]
+    """In elements; the last is 1."""
+    box: tuple[int, ...]
+    swizzle: int
+    """As CUtensorMapSwizzle numbers it."""
+
+
+MAX_TENSOR_MAPS = 16
+"""In one launch."""
+
+Argument: TypeAlias = Pointer | Workspace | Constant | Integer | HostScalar | TensorMap
 
 NULL = Constant(bytes(8))
 

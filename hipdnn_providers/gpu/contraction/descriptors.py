@@ -7,15 +7,16 @@ from dataclasses import dataclass
 
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk.sizes import Size, declared, known_factor
-from hipdnn_providers.compiler.index import ZERO, Axis, Index, coordinates_of, flatten
+from hipdnn_providers.compiler.index import Axis, Index, coordinates_of, flatten
 from hipdnn_providers.compiler.kernel import Buffer, index_value
 from hipdnn_providers.gpu.contraction.layouts import Layout
-from hipdnn_providers.gpu.contraction.matrix_units import typed
+from hipdnn_providers.gpu.contraction.matrix_units import float8_type
 from hipdnn_providers.gpu.contraction.sums import Placement
 from hipdnn_providers.gpu.contraction.walks import Part, Walk, tile_count
 from hipdnn_providers.gpu.source import (
     LARGEST_NARROW_SIZE,
     VECTOR_BYTES,
+    Described,
     Source,
     compute_capability,
 )
@@ -57,19 +58,19 @@ class Box:
     """A two-dimensional tile as a box of a tensor."""
 
     buffer: Buffer
+    offset: int
     dims: tuple[_Dim, ...]
     shape: tuple[int, ...]
     """The tile's, as it lies in memory."""
     is_transposed: bool
 
     def describe(self, source: Source, *, is_factor: bool) -> str:
-        """Create the descriptor."""
-        pointer = source.pointer(self.buffer)
-        pointer = typed(source, pointer, self.buffer) if is_factor else pointer
-        sizes = ", ".join(source.integer(dim.size) for dim in self.dims)
-        steps = (source.integer(dim.stride, "stride", is_wide=True) for dim in self.dims[:-1])
-        layout = f"[{sizes}], [{', '.join([*steps, '1'])}], {self._lengths}"
-        return source.assign(f"tl.make_tensor_descriptor({pointer}, {layout})", "descriptor")
+        sizes, strides = zip(*((dim.size, dim.stride) for dim in self.dims), strict=True)
+        element = float8_type(self.buffer.data_type, source.target) if is_factor else None
+        tensor = Described(self.buffer, self.offset, sizes, strides)
+        return source.descriptor(
+            tensor, self._lengths, element and element.replace("tl.float", "fp")
+        )
 
     def load(self, descriptor: str, corner: Tile) -> str:
         loaded = f"{descriptor}.load({self._start(corner)}).reshape({list(self.shape)})"
@@ -89,8 +90,11 @@ class Box:
 
 def _dims(
     layout: Layout, place: Placement, strides: Sequence[Size], parts: Sequence[Part]
-) -> list[_Dim] | None:
-    """A dim for each coordinate that is checked or divided, and one for each other part."""
+) -> tuple[list[_Dim], int] | None:
+    """A dim for each coordinate that is checked or divided, and for each other part.
+
+    With them comes the offset that is left.
+    """
     dims, rest = [], layout.offset
     for index, size, stride in zip(place.coordinates, place.shape, strides, strict=False):
         is_affine = all(isinstance(atom, Axis) for atom, _ in index.terms)
@@ -106,7 +110,7 @@ def _dims(
             stride = rest.factor(part.axes[-1])
             dims.append(_Dim(position, part.size, stride, part if part.length > 1 else None))
             rest -= position * stride
-    return dims if rest == ZERO else None
+    return (dims, rest.constant) if not rest.terms and isinstance(rest.constant, int) else None
 
 
 def find_box(
@@ -121,9 +125,10 @@ def find_box(
     `strides` are those of `place`'s dims, and `others` the parts that are fixed within a tile.
     """
     buffer = layout.buffer
-    dims = _dims(layout, place, strides, [*others, *walks[0], *walks[1]])
-    if dims is None or buffer.alignment % VECTOR_BYTES:
+    found = _dims(layout, place, strides, [*others, *walks[0], *walks[1]])
+    if found is None or buffer.alignment % VECTOR_BYTES:
         return None
+    dims, offset = found
     is_transposed = any(dim.stride == 1 and dim.part in walks[0] for dim in dims)
     walks = walks[::-1] if is_transposed else walks
     moving = [part for walk in walks for part in walk if part.length > 1]
@@ -135,7 +140,11 @@ def find_box(
     do_fit = all(
         declared(d.size) <= LARGEST_NARROW_SIZE and d.length <= _LONGEST_SIDE for d in dims
     )
-    if not (are_aligned and do_fit and dims[-1].stride == 1):
+    if (
+        not (are_aligned and do_fit and dims[-1].stride == 1)
+        or offset % layout.full_width
+        or offset < 0
+    ):
         return None
     shape = tuple(math.prod(part.length for part in walk) for walk in walks)
-    return Box(buffer, tuple(dims), shape, is_transposed)
+    return Box(buffer, offset, tuple(dims), shape, is_transposed)

@@ -147,8 +147,7 @@ class _Writer:
         if value.op != "load":
             return value if guard is always() else where(guard, widen(value), 0)
         if value not in tile.names:
-            mask = tile.mask(value.axes, None if guard is always() else tile.value(guard))
-            tile.names[value] = matrix_units.load_or_zero(tile, value, mask)
+            tile.names[value] = tile.padded_load(value)
         return value
 
     def _columns(

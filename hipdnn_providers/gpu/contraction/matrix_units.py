@@ -6,7 +6,7 @@ from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value
-from hipdnn_providers.compiler.kernel import Buffer, always
+from hipdnn_providers.compiler.kernel import always
 from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.gpu.source import Source, compute_capability
 from hipdnn_providers.gpu.spelling import register_type
@@ -21,12 +21,15 @@ _AMD_FLOAT8 = {
 _EVERYWHERE = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16, DataType.INT8)
 
 
+def float8_type(data_type: DataType, target: Target) -> str | None:
+    """Triton's name for an FP8 type that this target's matrix units take."""
+    known = _STANDARD_FLOAT8 if compute_capability(target) >= 89 else _AMD_FLOAT8.get(target.arch)
+    return (known or {}).get(data_type)
+
+
 def matrix_type(data_type: DataType, target: Target) -> str | None:
     """Triton's name for a type that `tl.dot` multiplies on this target."""
-    if data_type in _EVERYWHERE:
-        return register_type(data_type)
-    float8 = _STANDARD_FLOAT8 if compute_capability(target) >= 89 else _AMD_FLOAT8.get(target.arch)
-    return (float8 or {}).get(data_type)
+    return register_type(data_type) if data_type in _EVERYWHERE else float8_type(data_type, target)
 
 
 def multipliable(factors: Sequence[Value], target: Target) -> list[Value] | None:
@@ -38,22 +41,6 @@ def multipliable(factors: Sequence[Value], target: Target) -> list[Value] | None
     return None
 
 
-def typed(source: Source, pointer: str, buffer: Buffer) -> str:
-    """A pointer into a factor. A cast after the load would take the tile through registers."""
-    kind = matrix_type(buffer.data_type, source.target)
-    is_code = kind is not None and kind != register_type(buffer.data_type)
-    return f"({pointer}).to(tl.pointer_type({kind}))" if is_code else pointer
-
-
-def load_or_zero(tile: Tile, value: Value, mask: str | None, *, is_typed: bool = False) -> str:
-    buffer, offset = value.attr
-    address = tile.address(buffer, offset, is_tensor=True)
-    if is_typed:
-        address = typed(tile.source, address, buffer)
-    masking = f", mask={mask}, other=0.0" if mask else ""
-    return tile.source.assign(f"tl.load({address}{masking})", "loaded")
-
-
 def load_factor(tile: Tile, value: Value, axes: frozenset[Axis], guard: Value | None = None) -> str:
     """A whole tile for `multiply_add`: 0 where `axes` are out of range or the guard is false.
 
@@ -61,8 +48,9 @@ def load_factor(tile: Tile, value: Value, axes: frozenset[Axis], guard: Value | 
     """
     source, guard = tile.source, guard or always()
     mask = tile.mask(axes | value.axes, None if guard is always() else tile.value(guard))
-    if value.op == "load" and value.args[0] is guard:
-        name = load_or_zero(tile, value, mask, is_typed=True)
+    if value.op == "load" and value.args[0] is guard and tile.mask(axes) == tile.mask(value.axes):
+        # A cast after the load would take the tile through registers.
+        name = tile.padded_load(value, float8_type(value.data_type, source.target))
     else:
         name = tile.value(value)
         if mask:

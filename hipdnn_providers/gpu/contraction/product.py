@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk.launch import MAX_TENSOR_MAPS
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, Index
@@ -180,7 +181,7 @@ class _Writer:
         others = [*self._batch, *([Part((self._spec.share,))] if self._spec.share else [])]
         for store in self._stores if not result.limits else ():
             needed = blocking.rows * blocking.columns * store.buffer.element_bytes
-            if needed <= room and store.value.op != "placed":
+            if needed <= room and store.value.op != "placed" and len(self._boxes) < MAX_TENSOR_MAPS:
                 layout = Layout(store.buffer, store.offset)
                 if found := find_box(layout, result, (), (cut.rows, cut.columns), others):
                     self._boxes[store] = found

@@ -24,6 +24,7 @@ from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.gpu.emit import draft_plan
 from hipdnn_providers.gpu.engine import TritonEngine
 from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
+from hipdnn_providers.gpu.source import Described
 from hipdnn_providers.gpu.toolchain import load_function
 
 # The interpreter holds these as integers, and converts them wrongly or not at all.
@@ -122,11 +123,34 @@ def argument_bytes(argument, execution):
     return (execution.workspace + argument.offset).to_bytes(8, "little")
 
 
+def placed(argument, memory, execution):
+    """An argument's bytes; for a descriptor, its address, sizes and strides."""
+    if not isinstance(argument, Described):
+        return argument_bytes(memory.argument(argument), execution)
+    base = int.from_bytes(placed(argument.buffer, memory, execution), "little")
+    sizes, strides = (
+        [evaluate(size, execution.overrides) for size in sizes]
+        for sizes in (argument.sizes, argument.strides)
+    )
+    return base + argument.offset * argument.buffer.element_bytes, sizes, strides
+
+
+def descriptor(block, address, sizes, strides):
+    pointer = tl.pointer_type(block.element_ty)
+    base = tl.tensor(TensorHandle(np.array([address], np.uint64), pointer), pointer)
+    return interpreter.interpreter_semantic.make_tensor_descriptor(
+        base, sizes, strides, list(map(tl.constexpr, block.shape))
+    )
+
+
 def interpret(program, grid, arguments):
     """Run one launch, given the bytes of each argument."""
     operands = []
     for parameter, raw in zip(program.parameters, arguments, strict=True):
         kind = tl.str_to_ty(parameter.type, None)
+        if isinstance(raw, tuple):
+            operands.append(descriptor(kind.block_type, *raw))
+            continue
         data = np.frombuffer(raw, interpreter._get_np_dtype(kind)).copy()
         assert parameter.multiple_of == 1 or data[0] % parameter.multiple_of == 0, parameter
         operands.append(tl.tensor(TensorHandle(data, kind), kind))
@@ -146,8 +170,8 @@ class InterpretedPlan(Plan):
                 raise HipdnnPluginException(PluginStatus.BAD_PARAM, guard.message)
         for draft in self.plan.drafts:
             grid = [evaluate(size, execution.overrides) for size in draft.grid]
-            placed = map(self.memory.argument, draft.arguments)
-            interpret(draft.program, grid, [argument_bytes(each, execution) for each in placed])
+            arguments = [placed(each, self.memory, execution) for each in draft.arguments]
+            interpret(draft.program, grid, arguments)
 
 
 class InterpretedTriton(TritonEngine):
