@@ -7,6 +7,7 @@ import math
 import statistics
 import warnings
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from hipdnn_backend import policies
@@ -336,7 +337,7 @@ class Autotuning(Planning):
         return ""
 
     def _store_rule(self, storage: AutotuneStorageConfig, winner: AutotuneResult) -> None:
-        if not storage.file_path:
+        if Path(storage.file_path) == Path():
             return
         spec, replace = self._need_lowered().bound.spec, storage.delete_all_existing_file_content
         try:

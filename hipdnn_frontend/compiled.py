@@ -19,20 +19,16 @@ from hipdnn_frontend.errors import query
 from hipdnn_frontend.handle import Handle, engine_label
 from hipdnn_frontend.launcher import Bound, Launcher, Shapes, is_packed
 from hipdnn_frontend.staging import Copy, PackedCopy
+from hipdnn_frontend.tensor import Tensor
 
 
 class Outputs(tuple[Any, ...]):
     """Several results in the order of `CompiledGraph.outputs`; also indexed by name or `Tensor`."""
 
-    _run: "CompiledGraph"
+    _places: dict[Any, int]
 
     def __getitem__(self, key: Any) -> Any:
-        if not isinstance(key, slice) and not hasattr(key, "__index__"):
-            position = self._run._positions.get(key, -1) - self._run._input_count
-            if position < 0:
-                raise KeyError(key)
-            key = position
-        return super().__getitem__(key)
+        return super().__getitem__(self._places[key] if isinstance(key, str | Tensor) else key)
 
 
 class CompiledGraph(Launcher):
@@ -49,6 +45,10 @@ class CompiledGraph(Launcher):
         self._is_buffer = [not tensor.is_host_scalar for tensor in self._tensors]
         self._has_packed = any(map(is_packed, self._tensors))
         self._makers = [OutputMaker(tensor) for tensor in self.outputs]
+        first = self._input_count
+        self._output_places = {
+            key: at - first for key, at in self._positions.items() if at >= first
+        }
         # By stream: work on one stream is ordered, so the next call there may reuse the memory.
         self._idle_workspaces: dict[int, list[Allocation]] = {}
 
@@ -211,7 +211,7 @@ class CompiledGraph(Launcher):
         if len(arrays) == self._input_count + 1:
             return arrays[-1]
         results = Outputs(arrays[self._input_count :])
-        results._run = self
+        results._places = self._output_places
         return results
 
     def _launch_staged(self, arrays: list[Any], like: Any) -> None:

@@ -190,6 +190,18 @@ class Launcher(LauncherBase):
             found = self._variants[key] = type(self)(self._bound, self._plan, shapes)
         return found
 
+    def _ready_view(self, array: object) -> View | None:
+        """A view of another library's array, whose contents the handle's stream will see."""
+        if self._device.kind == "cpu":
+            return find_view(array)
+        stream = self._bound.handle.get_stream()
+        if not hasattr(array, "__dlpack__"):
+            # The interface has the consumer wait for this stream, and calls the default one 1.
+            theirs = getattr(array, "__cuda_array_interface__", {}).get("stream")
+            if theirs not in (None, stream or 1):
+                self._device.synchronize(0 if theirs == 1 else theirs)
+        return find_view(array, stream)
+
     # The C base class calls the rest.
 
     _uid = staticmethod(uid_of)
@@ -200,7 +212,7 @@ class Launcher(LauncherBase):
         tensor = self._tensors[position]
         if tensor.is_host_scalar and isinstance(value, int | float | np.generic):
             value = _host_scalar(tensor, value)
-        view = value._view() if isinstance(value, DeviceBuffer) else find_view(value)
+        view = value._view() if isinstance(value, DeviceBuffer) else self._ready_view(value)
         if view is None:
             raise TypeError(
                 f"tensor {tensor.label} needs a NumPy array, or an object with __dlpack__ or "

@@ -1,11 +1,15 @@
 """A time-limited search over an engine's knobs, whose result later builds reuse."""
 
+import hashlib
+import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from hipdnn_backend import checking, policies
 from hipdnn_backend.arrays import Array
+from hipdnn_backend.canonical import graph_key
+from hipdnn_backend.checked import HipdnnError
 from hipdnn_backend.descriptors import KnobValue
 from hipdnn_frontend.compiled import CompiledGraph
 from hipdnn_frontend.engines import Lowered
@@ -52,7 +56,7 @@ def _values(knob: Knob) -> list[KnobValue]:
     if any(word in name for word in _PRECISION_WORDS):
         return []
     if isinstance(constraint, IntConstraint | StringConstraint) and constraint.valid_values:
-        return [*sorted(constraint.valid_values)]
+        return sorted(constraint.valid_values)
     if not isinstance(constraint, IntConstraint):
         return []
     step = max(constraint.step, 1)
@@ -61,18 +65,28 @@ def _values(knob: Knob) -> list[KnobValue]:
     return [constraint.min_value + step * place for place in sorted(places)] if steps > 0 else []
 
 
+def _moves(axes: Mapping[str, list[KnobValue]]) -> list[tuple[str, KnobValue]]:
+    """The knobs take turns, each from its middle value outward, so a short search tries all."""
+
+    def outward(name: str, values: list[KnobValue]) -> list[tuple[str, KnobValue]]:
+        places = sorted(range(len(values)), key=lambda place: abs(place - len(values) / 2))
+        return [(name, values[place]) for place in places]
+
+    turns = itertools.zip_longest(*itertools.starmap(outward, axes.items()))
+    return [move for turn in turns for move in turn if move]
+
+
 def _neighbours(axes: Mapping[str, list[KnobValue]], tuning: Tuning) -> Iterator[Choices]:
     """Changes one knob of the best choice at a time, until a whole round finds nothing new."""
     seen = [trial.knobs for trial in tuning.trials]
     count = 0
     while count < len(seen):
         count = len(seen)
-        for name, values in axes.items():
-            for value in values:
-                assert tuning.best is not None
-                if (knobs := tuning.best.knobs | {name: value}) not in seen:
-                    seen.append(knobs)
-                    yield knobs
+        for name, value in _moves(axes):
+            assert tuning.best is not None
+            if (knobs := tuning.best.knobs | {name: value}) not in seen:
+                seen.append(knobs)
+                yield knobs
 
 
 class _Search:
@@ -83,6 +97,8 @@ class _Search:
         self._inputs = checking.make_inputs(self._graph)
         self._scratch = Scratch(self._graph, lowered.bound.handle.device, self._inputs)
         self._default_run = self._build(defaults)
+        self._digests: set[bytes] = set()
+        self._is_new(self._default_run)
         self._expected: dict[int, Array] | None = None
         default = Trial(defaults, self._time(self._default_run))
         self.tuning = Tuning(self._default_run, default, default, [default])
@@ -90,18 +106,33 @@ class _Search:
     def _build(self, knobs: Choices) -> CompiledGraph:
         return CompiledGraph(self._lowered.bound, self._lowered.build(self._engine_id, knobs))
 
+    def _is_new(self, run: CompiledGraph) -> bool:
+        """Most knobs mean nothing to a given graph, and leave its plan as it was."""
+        try:
+            digest = hashlib.sha256(run._plan.serialize()).digest()
+        except HipdnnError:
+            return True
+        is_new = digest not in self._digests
+        self._digests.add(digest)
+        return is_new
+
     def _time(self, run: CompiledGraph) -> float:
         return self._scratch.microseconds(run, _TIMING_SECONDS)
 
     def _outputs(self, run: CompiledGraph) -> dict[int, Array]:
         return checking.run_plan(run.handle._checked, run._plan, self._graph, self._inputs)
 
-    def attempt(self, knobs: Choices) -> Trial:
-        """Times these knobs, and adopts them if they are faster and agree with the default plan."""
+    def attempt(self, knobs: Choices) -> Trial | None:
+        """Times these knobs, and adopts them if they are faster and agree with the default plan.
+
+        None if they give a plan that was already tried.
+        """
         best = self.tuning.best
         assert best is not None and best.microseconds is not None
         try:
             run = self._build(knobs)
+            if not self._is_new(run):
+                return None
             trial = Trial(knobs, elapsed := self._time(run))
             # The leader is timed again, since the device's clock drifts as it warms up.
             if elapsed < best.microseconds and elapsed < (1 - _MIN_GAIN) * self._time(
@@ -135,15 +166,24 @@ def search(
     state = _Search(lowered, engine_id, defaults | fixed)
     tuning = state.tuning
     on_trial(tuning.trials[0])
+    graph, target = lowered.bound.spec, lowered.bound.handle.device.target
+    name = tuning.run.engine_name
+    # The last winner is tried whatever the time, so that a short search cannot undo a long one.
+    earlier = {} if fixed else policies.stored_knobs(graph_key(graph), target, name)
+
+    def attempt(choices: Choices) -> None:
+        if trial := state.attempt(choices):
+            tuning.trials.append(trial)
+            on_trial(trial)
+
+    if earlier and earlier != defaults:
+        attempt(defaults | earlier)
     for choices in _neighbours(axes, tuning):
         if time.monotonic() >= deadline:
             tuning.is_complete = False
             break
-        tuning.trials.append(state.attempt(choices))
-        on_trial(tuning.trials[-1])
+        attempt(choices)
     # Stored knobs serve builds that choose none, so they must not carry this caller's choices.
     if tuning.best is not None and not fixed and len(tuning.trials) > 1:
-        graph, target = lowered.bound.spec, lowered.bound.handle.device.target
-        name = tuning.run.engine_name
         tuning.is_stored = policies.store_knobs(graph, target, name, tuning.best.knobs)
     return tuning

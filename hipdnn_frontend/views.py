@@ -60,8 +60,11 @@ def bytes_view(address: int, size: int, memory: int, ordinal: int, owner: object
     return View(address, memory, ordinal, BYTES, 8, (size,), (8,), owner=owner)
 
 
-def find_view(array: Any) -> View | None:
-    """None if `array` has none of the three interfaces."""
+def find_view(array: Any, stream: int = 0) -> View | None:
+    """None if `array` has none of the three interfaces.
+
+    A DLPack producer is asked to order its work before that of `stream`.
+    """
     if isinstance(array, np.generic):
         array = np.asarray(array)
     if fields := _launcher.view(array):
@@ -69,7 +72,7 @@ def find_view(array: Any) -> View | None:
         if isinstance(array, np.ndarray):
             view = view._replace(element=_element(array.dtype))
     elif hasattr(array, "__dlpack__"):
-        capsule = _export(array)
+        capsule = _export(array, stream)
         view = View(*_launcher.view_capsule(capsule), capsule)
     elif hasattr(array, "__cuda_array_interface__"):
         view = _interface_view(array)
@@ -87,12 +90,15 @@ def _element(dtype: np.dtype[Any]) -> int:
     return ELEMENTS[BY_NAME[str(dtype)]] if str(dtype) in BY_NAME else FOREIGN
 
 
-def _export(array: Any) -> object:
+def _export(array: Any, stream: int) -> object:
+    is_on_gpu = stream and array.__dlpack_device__()[0] in (Memory.CUDA, Memory.ROCM)
+    # With no stream named, the producer takes it to be the default one.
+    options = {"stream": stream} if is_on_gpu else {}
     try:
         # Only the versioned form can describe read-only memory.
-        return array.__dlpack__(max_version=(1, 0))
+        return array.__dlpack__(max_version=(1, 0), **options)
     except TypeError:
-        return array.__dlpack__()
+        return array.__dlpack__(**options)
 
 
 def _interface_view(array: Any) -> View:

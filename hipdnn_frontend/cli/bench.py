@@ -45,10 +45,13 @@ def _bytes_per_microsecond(device: str) -> float:
 def _multiply_adds_per_microsecond(device: str, data_type: DataType) -> float:
     side = _MATRIX_SIDE[device.partition(":")[0]]
     wide = data_type if data_type is DataType.DOUBLE else DataType.FLOAT
-    builder = GraphBuilder(data_type, wide, wide)
-    a, b = builder.input("a", (side, side)), builder.input("b", (side, side), order=(1, 0))
-    builder.output(builder.add(model.Matmul, a=a, b=b).c, "c")
-    return side**3 / _probe(builder.build(), device)
+    times = []
+    for order in ((0, 1), (1, 0)):
+        builder = GraphBuilder(data_type, wide, wide)
+        a, b = builder.input("a", (side, side)), builder.input("b", (side, side), order=order)
+        builder.output(builder.add(model.Matmul, a=a, b=b).c, "c")
+        times.append(_probe(builder.build(), device))
+    return side**3 / min(times)
 
 
 def _operand_type(graph: GraphSpec, node: Operation) -> DataType:

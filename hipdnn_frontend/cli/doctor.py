@@ -9,15 +9,11 @@ import sys
 
 import hipdnn_backend
 from hipdnn_backend import cache
-from hipdnn_backend.descriptors import LAST_RESORT
 from hipdnn_backend.devices import DeviceError, device_count, get_device
-from hipdnn_backend.model import GraphBuilder, PointwiseMode
-from hipdnn_frontend import Graph, __version__
+from hipdnn_frontend import __version__
 from hipdnn_frontend.cli.output import byte_size, say, table
 from hipdnn_frontend.handle import Handle
 
-_MAX_JOBS = 4
-_SELFTEST_SECONDS = 120
 _PACKAGES = ("numpy", "ml_dtypes", "llvmlite", "triton", "hip-python", "cuda-bindings", "torch")
 
 
@@ -48,26 +44,6 @@ def _device_names() -> list[str]:
     return [*names, "cpu"]
 
 
-def _serving_engines(handle: Handle) -> list[str]:
-    """Those that take a ReLU on this device. The reference is the judge, and counts only alone."""
-    builder = GraphBuilder()
-    builder.output(builder.pointwise(PointwiseMode.RELU_FWD, builder.input("x", (4,))), "y")
-    graph = Graph.from_spec(builder.build())
-    graph.build_operation_graph(handle).raise_if_bad()
-    names = list(map(handle.engine_id_to_name, graph.get_ranked_engine_ids()))
-    return [name for name in names if name != LAST_RESORT] or names
-
-
-def _passes(engine: str, device: str) -> bool:
-    """In a process of its own, an engine that crashes still leaves the report above."""
-    say()
-    sys.stdout.flush()
-    jobs = min(len(os.sched_getaffinity(0)), _MAX_JOBS)
-    command = [sys.executable, "-P", "-m", "hipdnn_plugin_sdk.testing", "--size=quick"]
-    command += [f"--engine={engine}", f"--device={device}", f"--jobs={jobs}"]
-    return not subprocess.run([*command, f"--time-limit={_SELFTEST_SECONDS}"]).returncode
-
-
 def main(options: argparse.Namespace) -> int:
     say(f"pyhipdnn {__version__}, Python {platform.python_version()}, {platform.platform()}")
     say(f"Library: {hipdnn_backend.library_path()}")
@@ -94,7 +70,11 @@ def main(options: argparse.Namespace) -> int:
         table(("Rejected plugin", "Reason"), rejected)
     if not options.selftest:
         return 0
-    engines = [options.engine] if options.engine else _serving_engines(handle)
-    failures = [engine for engine in engines if not _passes(engine, chosen)]
-    say(f"\nSelf-test {'FAILED for ' + ', '.join(failures) if failures else 'passed'}.")
-    return int(bool(failures))
+    say()
+    sys.stdout.flush()
+    # In a process of its own, an engine that crashes still leaves the report above.
+    command = [sys.executable, "-P", "-m", "hipdnn_plugin_sdk.testing", f"--device={chosen}"]
+    command += [f"--engine={options.engine}", "--size=quick"] if options.engine else ["--short"]
+    has_failed = subprocess.run(command).returncode != 0
+    say(f"\nSelf-test {'FAILED' if has_failed else 'passed'}.")
+    return int(has_failed)

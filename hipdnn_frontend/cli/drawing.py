@@ -40,9 +40,14 @@ class _Canvas:
         if "text_anchor" not in style:
             self._width = max(self._width, x + len(element.text) * _CHARACTER_WIDTH)
 
-    def box(self, x: float, y: float, lines: Sequence[str], fill: str, radius: int) -> None:
-        size = {"width": _BOX_WIDTH, "height": _BOX_HEIGHT}
-        self.add("rect", x=x, y=y, rx=radius, fill=fill, stroke="#555", **size)
+    def box(self, x: float, y: float, lines: Sequence[str], fills: Sequence[str]) -> None:
+        """With a stripe for each fill; white and rounded if there is none."""
+        size = {"y": y, "height": _BOX_HEIGHT}
+        for place, fill in enumerate(fills):
+            width = _BOX_WIDTH / len(fills)
+            self.add("rect", x=x + place * width, width=width, fill=fill, **size)
+        look = {"fill": "none"} if fills else {"fill": "white", "rx": 20}
+        self.add("rect", x=x, width=_BOX_WIDTH, stroke="#555", **look, **size)
         self._width = max(self._width, x + _BOX_WIDTH)
         for row, line in enumerate(lines):
             centre = x + _BOX_WIDTH / 2
@@ -102,21 +107,23 @@ def draw_graph(title: str, graph: GraphSpec, launches: Sequence[Mapping[str, Any
             kernels.setdefault(position, []).append(number)
     rows, edges = _layers(graph)
     places = _places(rows)
-    for source, target in edges:
-        (x0, y0), (x1, y1) = places[source], places[target]
-        x0, y0, x1 = x0 + _BOX_WIDTH / 2, y0 + _BOX_HEIGHT, x1 + _BOX_WIDTH / 2
-        # An edge that skips rows bows out, so as not to hide behind them.
-        bow = _BOX_WIDTH * 0.8 if rows[target] - rows[source] > 1 else 0
-        path = f"M{x0},{y0} C{x0 + bow},{y0 + 30} {x1 + bow},{y1 - 30} {x1},{y1}"
-        canvas.add("path", d=path, fill="none", stroke="#777")
     for item, (x, y) in places.items():
         if isinstance(item, TensorSpec):
-            canvas.box(x, y, (item.name or f"uid {item.uid}", shape(item)), "white", 20)
+            canvas.box(x, y, (item.name or f"uid {item.uid}", shape(item)), ())
             continue
         node, numbers = graph.nodes[item], kernels.get(item, [])
         tag = f" [{','.join(str(number + 1) for number in numbers)}]" if numbers else ""
-        fill = _FILLS[numbers[-1] % len(_FILLS)] if numbers else _GREY
-        canvas.box(x, y, (kind_of(node) + tag, node.name), fill, 3)
+        fills = [_FILLS[number % len(_FILLS)] for number in numbers] or [_GREY]
+        canvas.box(x, y, (kind_of(node) + tag, node.name), fills)
+    for source, target in edges:
+        (x0, y0), (x1, y1) = places[source], places[target]
+        x0, y0, x1 = x0 + _BOX_WIDTH / 2, y0 + _BOX_HEIGHT, x1 + _BOX_WIDTH / 2
+        # An edge that skips rows is dashed and bows out, so that it seems to end at none of them.
+        bow = _BOX_WIDTH * 0.8 if rows[target] - rows[source] > 1 else 0
+        path = f"M{x0},{y0} C{x0 + bow},{y0 + 30} {x1 + bow},{y1 - 30} {x1},{y1}"
+        canvas.add(
+            "path", d=path, fill="none", stroke="#777", stroke_dasharray=4 if bow else "none"
+        )
     bottom = max(y for _, y in places.values()) + _BOX_HEIGHT
     for number, launch in enumerate(launches):
         bottom += 22

@@ -47,7 +47,11 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         grid.add_column(heading.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
         grid.add_row(*(Text(_encodable(str(cell))) for cell in row))
-    _console().print(grid)
+    console = _console()
+    with console.capture() as captured:
+        console.print(grid)
+    # Rich pads each cell, which is noise in a pasted report.
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
 
 
 def counted(count: int, noun: str) -> str:

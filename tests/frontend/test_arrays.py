@@ -397,6 +397,17 @@ def test_gpu_arrays_give_an_array_on_the_gpu_and_run_on_the_chosen_stream(double
         run.launch([x, once], workspace, given)
         assert int.from_bytes(workspace.copy_to_host()[:8], "little") == used
 
+    asked, waits = [], double.wait_count
+    exported = described(address=x.ptr())
+    producer = types.SimpleNamespace(
+        __dlpack__=lambda stream: asked.append(stream) or exported.__dlpack__(),
+        __dlpack_device__=lambda: (10, 0),
+    )
+    for theirs in (first, second):
+        interface = once.__cuda_array_interface__ | {"stream": theirs}
+        run.launch([producer, types.SimpleNamespace(__cuda_array_interface__=interface)], workspace)
+    assert asked == [first, first] and double.wait_count == waits + 1
+
 
 @pytest.mark.gpu
 def test_torch_tensors_run_on_torchs_current_stream_and_can_be_captured(torch):

@@ -41,6 +41,10 @@ def test_no_trial_starts_after_the_time_limit():
     assert tuning.trials == [tuning.default] and not tuning.is_complete and not tuning.is_stored
 
 
+def test_a_short_search_keeps_the_winner_of_a_long_one():
+    assert tuned().best.knobs == tuned(seconds=1e-9).best.knobs == {"method": "fair"}
+
+
 def test_a_search_under_fixed_knobs_is_not_stored():
     assert not tuned(tf32=1).is_stored
     assert tuned(method="slow").trials == []
