@@ -1,7 +1,8 @@
 """Times whole networks under our torch.compile backend, beside eager PyTorch and Inductor.
 
 Inference is frozen and channels-last, in bfloat16 on a GPU and float32 on the CPU. A training step
-is forward and backward under autocast, then SGD. Device time is that of a captured CUDA graph; wall
+is forward and backward under autocast, then SGD. At batch 1 ours, like Inductor's reduce-overhead
+mode, launches CUDA graphs. Device time is that of a captured CUDA graph; wall
 time is that of calls made back to back. Peak memory includes the weights. Each entry compiles in a
 process of its own, side by side, so use --workers 1 for first calls that nothing disturbs; they
 are cold only if the caches are empty.
@@ -58,7 +59,7 @@ def compile_model(model: nn.Module, label: str, row: Row, reports: list[Any]) ->
     if label == "eager":
         return model
     if label in (OURS, "unfrozen"):
-        chosen = {"freeze": label == OURS, "report": reports.append}
+        chosen = {"freeze": label == OURS, "cuda_graphs": row.batch == 1, "report": reports.append}
         return torch.compile(model, backend="hipdnn", dynamic=False, options=chosen)  # type: ignore[arg-type]
     from torch._inductor import config
 

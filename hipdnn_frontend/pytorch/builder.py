@@ -1,24 +1,30 @@
-"""Writing a hipDNN graph with PyTorch's notions: any rank, promotion, and lazy broadcasting.
+"""Writing a hipDNN graph from values.
 
 The builder also chooses layouts. A virtual tensor's strides matter only if the engine sends it
 through memory, so each result takes the order that makes its producer cheapest.
 """
 
-import functools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 
 from hipdnn_backend.model import DataType, Dims, axis_order, dense_strides
 from hipdnn_backend.model import PointwiseMode as Mode
 from hipdnn_backend.model.tensor import MAX_RANK
-from hipdnn_frontend import Graph, PointwiseAttributes, ReductionAttributes, ReductionMode, Tensor
-from hipdnn_frontend.data_types import as_data_type
-
-Number: TypeAlias = bool | int | float
+from hipdnn_frontend import Graph, PointwiseAttributes, Tensor
+from hipdnn_frontend.pytorch.value import (
+    Number,
+    Operand,
+    Value,
+    broadcast,
+    data_type_of,
+    need,
+    typed,
+    wide_type,
+)
 
 _PREDICATES = {mode for mode in Mode if mode.name.startswith(("CMP_", "LOGICAL_"))}
 _INTEGER_MODES = {
@@ -39,199 +45,6 @@ _INTEGER_MODES = {
 }
 
 
-class Unsupported(Exception):
-    """An operation must stay in PyTorch. The message says why."""
-
-
-def need(condition: object, reason: str) -> None:
-    if not condition:
-        raise Unsupported(reason)
-
-
-@functools.cache
-def data_type_of(dtype: torch.dtype) -> DataType:
-    try:
-        return as_data_type(dtype)
-    except (TypeError, ValueError):
-        raise Unsupported(f"hipDNN has no type for {dtype}") from None
-
-
-def broadcast(shapes: Iterable[Dims]) -> Dims:
-    listed = list(shapes)
-    rank = max(map(len, listed))
-    padded = ((1,) * (rank - len(shape)) + shape for shape in listed)
-    return tuple(max(sizes) for sizes in zip(*padded, strict=True))
-
-
-def _without_ones(shape: Dims) -> list[int]:
-    return [size for size in shape if size != 1]
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """A PyTorch tensor within a graph. The dims of `tensor` broadcast to `shape`."""
-
-    builder: "Builder"
-    tensor: Tensor
-    shape: Dims
-    dtype: torch.dtype
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def dims(self) -> Dims:
-        return tuple(self.tensor.get_dim())
-
-    @property
-    def order(self) -> Dims:
-        """The axes of `dims`, from outermost in memory."""
-        return axis_order(self.tensor.get_stride())
-
-    @functools.cached_property
-    def full(self) -> Tensor:
-        """A tensor with all of `shape`, or one element for rank 0, for nodes that need that."""
-        if self.dims == (self.shape or (1,)) and not self.tensor.get_is_pass_by_value():
-            return self.tensor
-        return self.builder.copy(self).tensor
-
-    @property
-    def stored(self) -> "Value":
-        """The distinct elements alone, at the same rank."""
-        dims = self.dims if self.shape else ()
-        return replace(self, shape=(1,) * (self.rank - len(dims)) + dims)
-
-    def expand(self, shape: Sequence[int]) -> "Value":
-        return self if tuple(shape) == self.shape else replace(self, shape=tuple(shape))
-
-    def reshape(self, shape: Sequence[int]) -> "Value":
-        shape, builder = tuple(shape), self.builder
-        if shape == self.shape:
-            return self
-        if math.prod(self.dims) == 1 and (self.dims == (1,) or math.prod(shape) > 1):
-            return replace(self if self.dims == (1,) else self.stored.reshape(()), shape=shape)
-        if _without_ones(shape) == _without_ones(self.shape):
-            # Only axes of size 1 come or go, so a broadcast stays one.
-            sizes = zip(self.shape, self.stored.shape, strict=True)
-            kept = iter([stored for size, stored in sizes if size != 1])
-            source, dims = self.tensor, tuple(1 if size == 1 else next(kept) for size in shape)
-        else:
-            source, dims = self.full, shape
-        layout = torch.empty_strided(source.get_dim(), source.get_stride(), device="meta")
-        order = axis_order(layout.reshape(dims or (1,)).stride())
-        result = builder.result(builder.graph.reshape(source), dims, self.dtype, order)
-        builder.reshaped[result.tensor] = builder.reshaped.get(source, source)
-        return result.expand(shape)
-
-    def permute(self, axes: Sequence[int]) -> "Value":
-        shape = tuple(self.shape[axis] for axis in axes)
-        moved = [axis for axis in axes if self.shape[axis] != 1]
-        if moved == sorted(moved):
-            return self.reshape(shape)
-        source = self.stored
-        order = tuple(map(list(axes).index, axis_order(source.full.get_stride())))
-        tensor = self.builder.graph.transpose(source.full, axes)
-        dims = [source.shape[axis] for axis in axes]
-        return self.builder.result(tensor, dims, self.dtype, order).expand(shape)
-
-    def narrow(self, axis: int, start: int, stop: int, step: int = 1) -> "Value":
-        """Bounds are as Python's slices take them."""
-        kept = range(self.shape[axis])[start:stop:step]
-        shape = (*self.shape[:axis], len(kept), *self.shape[axis + 1 :])
-        if shape == self.shape or self.stored.shape[axis] == 1:
-            return self.expand(shape)
-        source = self.stored
-        slices = [slice(None)] * axis + [slice(kept.start, kept.stop, step)]
-        dims = (*source.shape[:axis], len(kept), *source.shape[axis + 1 :])
-        tensor = self.builder.graph.slice(source.full, slices)
-        order = axis_order(source.full.get_stride())
-        return self.builder.result(tensor, dims, self.dtype, order).expand(shape)
-
-    def reduce(self, mode: ReductionMode, axes: Iterable[int]) -> "Value":
-        """Keeps the reduced axes, with size 1."""
-        reduced = set(axes)
-        shape = tuple(1 if axis in reduced else size for axis, size in enumerate(self.shape))
-        if shape == self.shape:
-            return self
-        dtype = wide_type([self], is_float=mode is ReductionMode.AVG)
-        attributes = ReductionAttributes().set_mode(mode)
-        tensor = self.builder.graph.reduction(self.full, typed(attributes, dtype))
-        return self.builder.result(tensor, shape, dtype, axis_order(self.full.get_stride()))
-
-    def to(self, dtype: torch.dtype) -> "Value":
-        """Converts as PyTorch does. A plain store would round and saturate integers instead."""
-        if dtype == self.dtype:
-            return self
-        value, apply = self, self.builder.pointwise
-        if not dtype.is_floating_point and torch.bool not in (dtype, self.dtype):
-            if self.dtype.is_floating_point:
-                value = apply(Mode.IDENTITY, self.truncated(), dtype=torch.int64)
-            source, target = torch.iinfo(value.dtype), torch.iinfo(dtype)
-            if source.min < target.min or source.max > target.max:
-                span = 2**target.bits
-                value = (value.fmod(span) + (span - target.min)).fmod(span) + target.min
-        return value if value.dtype == dtype else apply(Mode.IDENTITY, value, dtype=dtype)
-
-    def apply(self, mode: Mode, *others: "Operand", **settings: Any) -> "Value":
-        return self.builder.pointwise(mode, self, *others, **settings)
-
-    def select(self, chosen: "Operand", otherwise: "Operand") -> "Value":
-        return self.builder.pointwise(Mode.BINARY_SELECT, chosen, otherwise, self)
-
-    def equals(self, other: "Operand") -> "Value":
-        return self.apply(Mode.CMP_EQ, other)
-
-    def is_within(self, start: int, stop: int) -> "Value":
-        return self.apply(Mode.CMP_GE, start) & self.apply(Mode.CMP_LT, stop)
-
-    def truncated(self) -> "Value":
-        return self.apply(Mode.CMP_LT, 0).select(self.apply(Mode.CEIL), self.apply(Mode.FLOOR))
-
-    def fmod(self, divisor: "Operand") -> "Value":
-        operands = [self, divisor]
-        return self.builder.elementwise(self.builder.graph.mod, operands, wide_type(operands))
-
-    def __add__(self, other: "Operand") -> "Value":
-        return self.apply(Mode.ADD, other)
-
-    def __sub__(self, other: "Operand") -> "Value":
-        return self.apply(Mode.SUB, other)
-
-    def __mul__(self, other: "Operand") -> "Value":
-        return self.apply(Mode.MUL, other)
-
-    def __truediv__(self, other: "Operand") -> "Value":
-        return self.apply(Mode.DIV, other)
-
-    def __and__(self, other: "Operand") -> "Value":
-        return self.apply(Mode.LOGICAL_AND, other)
-
-    def __or__(self, other: "Operand") -> "Value":
-        return self.apply(Mode.LOGICAL_OR, other)
-
-
-Operand: TypeAlias = Value | Number
-
-
-def wide_type(operands: Iterable[Operand], *, is_float: bool = False) -> torch.dtype:
-    """The type in which arithmetic on these is done: float64, float32 or int64."""
-    for operand in operands:
-        if isinstance(operand, Value):
-            if operand.dtype == torch.float64:
-                return torch.float64
-            is_float |= operand.dtype.is_floating_point
-        else:
-            is_float |= isinstance(operand, float)
-    return torch.float32 if is_float else torch.int64
-
-
-def typed(attributes: Any, dtype: torch.dtype) -> Any:
-    """Sets the compute type of a node that gives `dtype`."""
-    is_double = dtype == torch.float64
-    return attributes.set_compute_data_type(DataType.DOUBLE if is_double else DataType.FLOAT)
-
-
 class Builder:
     def __init__(self) -> None:
         self.graph = Graph().set_compute_data_type(DataType.FLOAT)
@@ -239,12 +52,15 @@ class Builder:
         """The position of the PyTorch tensor that each input stands for."""
         self.reshaped: dict[Tensor, Tensor] = {}
         """The tensor from which each reshaped one came."""
+        self.transposed: dict[Tensor, tuple[Tensor, Dims]] = {}
+        self._ages: dict[Tensor, int] = {}
+        """How many results came before each. A view has its source's age."""
         self.float32_products: set[str] = set()
         """Which of "convolution" and "matmul" the graph does in float32."""
         self.node: Any = None
         """The FX node that is being lowered."""
-        self.fresh: Tensor | None = None
-        """The last result, if this FX node made it. Nothing reads it yet."""
+        self.fresh: list[Tensor] = []
+        """The last tensor that this FX node computed, and views of it. Nothing else reads them."""
 
     def input(
         self,
@@ -290,13 +106,23 @@ class Builder:
         return Value(self, tensor, tuple(shape), wide).to(dtype)
 
     def result(
-        self, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype, order: Dims | None = None
+        self,
+        tensor: Tensor,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        order: Dims | None = None,
+        view_of: Tensor | None = None,
     ) -> Value:
         """Describes a node's output."""
         need(len(shape) <= MAX_RANK, f"a tensor has more than {MAX_RANK} dimensions")
         dims = tuple(shape) or (1,)
         tensor.set_dim(dims).set_stride(dense_strides(dims, order))
-        self.fresh = tensor.set_data_type(data_type_of(dtype)).set_name(self.node.name)
+        tensor.set_data_type(data_type_of(dtype)).set_name(self.node.name)
+        if view_of is None:
+            self.fresh = [tensor]
+        elif view_of in self.fresh:
+            self.fresh.append(tensor)
+        self._ages[tensor] = len(self._ages) if view_of is None else self._ages.get(view_of, -1)
         return Value(self, tensor, tuple(shape), dtype)
 
     def elementwise(
@@ -311,14 +137,24 @@ class Builder:
             operand if isinstance(operand, Value) else self.constant(operand, wide)
             for operand in operands
         ]
-        dims = broadcast(value.dims for value in values)
-        # Computed operands have the layout that the region chose; inputs have the caller's.
-        leaders = [value for value in values if value.dims == dims]
-        leaders.sort(key=lambda value: value.tensor in self.inputs)
+        shape, leader = broadcast(value.shape for value in values), self._leader(values)
+        undone = leader.untransposed if leader and leader.dims == shape else None
+        if undone:
+            # Transposing last keeps the node in its producer's kernel, and may cancel.
+            inverse = [undone[1].index(axis) for axis in range(len(shape))]
+            values = [value.expand(shape).permute(inverse) for value in values]
+            shape, leader = values[0].shape, self._leader(values)
         compute = {torch.float64: DataType.DOUBLE, torch.int64: DataType.INT64}.get(wide)
         tensor = add_node(*(value.tensor for value in values), compute or DataType.FLOAT)
-        result = self.result(tensor, dims, dtype or wide, leaders[0].order if leaders else None)
-        return result.expand(broadcast(value.shape for value in values))
+        dims = broadcast(value.dims for value in values)
+        result = self.result(tensor, dims, dtype or wide, leader.order if leader else None)
+        return result.expand(shape).permute(undone[1]) if undone else result.expand(shape)
+
+    def _leader(self, values: Sequence[Value]) -> Value | None:
+        """The newest operand of full size: a node can join its kernel, so it takes its layout."""
+        dims = broadcast(value.dims for value in values)
+        candidates = (value for value in values if value.dims == dims)
+        return max(candidates, key=lambda value: self._ages.get(value.tensor, -1), default=None)
 
     def pointwise(
         self, mode: Mode, *operands: Operand, dtype: torch.dtype | None = None, **settings: Any
@@ -382,13 +218,18 @@ class Builder:
         if operand.dtype == torch.float32:
             self.float32_products.add(kind)
 
+    def rounded(self, value: Value, dtype: torch.dtype) -> Value:
+        """Like `to`, but a float that has just been computed is simply stored in that type."""
+        is_float = value.dtype.is_floating_point and dtype.is_floating_point
+        if not is_float or value.tensor not in self.fresh:
+            return value.to(dtype)
+        for tensor in self.fresh:
+            tensor.set_data_type(data_type_of(dtype))
+        return replace(value, dtype=dtype)
+
     def conform(self, value: Value, like: torch.Tensor) -> Value:
         """Gives a lowering's result the type and shape that PyTorch's has."""
-        is_rounding = value.dtype.is_floating_point and like.dtype.is_floating_point
-        if is_rounding and value.tensor is self.fresh:
-            value.tensor.set_data_type(data_type_of(like.dtype))
-            value = replace(value, dtype=like.dtype)
-        value, shape = value.to(like.dtype), tuple(like.shape)
+        value, shape = self.rounded(value, like.dtype), tuple(like.shape)
         if math.prod(value.shape) == math.prod(shape):
             return value.reshape(shape)
         return value.expand(shape)

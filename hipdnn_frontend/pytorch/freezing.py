@@ -1,5 +1,6 @@
 """Taking weights as constants: work on them alone is done once, in PyTorch, ahead of the plan."""
 
+import collections
 import operator
 from collections.abc import Mapping
 from typing import Any
@@ -25,6 +26,7 @@ def freeze(graph: fx.Graph, weights: Mapping[fx.Node, torch.Tensor]) -> Constant
     for node in nodes.calls(graph, aten.convolution.default):
         if node.args[1] in known:
             node.update_arg(1, _add_constant(node, _packed(known[node.args[1]]), known))
+    _merge_linear_layers(graph, known)
     constants = {}
     for node, value in known.items():
         # A fill or a range costs the plan nothing, and as a constant it would cost a read.
@@ -115,3 +117,28 @@ def _fold_batchnorm(node: fx.Node, known: Constants) -> None:
         user.replace_all_uses_with(convolution)
         node.graph.erase_node(user)
     node.graph.erase_node(node)
+
+
+def _merge_linear_layers(graph: fx.Graph, known: Constants) -> None:
+    """Layers that read one input, as attention's three projections do, become one wider product."""
+    groups = collections.defaultdict(list)
+    for node in nodes.calls(graph, aten.addmm.default):
+        arguments: Any = node.args
+        bias, x, weight = arguments
+        is_plain = not node.kwargs and fake(bias).shape == fake(weight).shape[1:]
+        is_plain = is_plain and not nodes.is_symbolic(fake(node))
+        if is_plain and bias in known and weight in known and node not in known:
+            source = nodes.parent(x) if x.target is aten.view.default else x
+            groups[source, fake(weight).shape[0]].append(node)
+    # Two are left apart: engines pair those of a gated unit, and then store only the gated result.
+    for first, *others in (group for group in groups.values() if len(group) > 2):
+        biases, _, weights = zip(*(node.args for node in (first, *others)), strict=True)
+        bias = _add_constant(first, torch.cat([known[each] for each in biases]), known)
+        weight = _add_constant(first, torch.cat([known[each].t() for each in weights]).t(), known)
+        merged, start = nodes.insert(first, first.target, bias, first.args[1], weight), 0
+        for node in (first, *others):
+            stop = start + fake(node).shape[1]
+            columns = nodes.insert(node, aten.slice.Tensor, merged, 1, start, stop)
+            # The copy is free within a region, and outside it gives the strides that were traced.
+            node.replace_all_uses_with(nodes.insert(node, aten.clone.default, columns))
+            start = stop

@@ -52,7 +52,7 @@ class Program:
         self._regions = []
         for step in partition.steps:
             if isinstance(step, Part):
-                self._regions.append(Region(step, stored, options.engine))
+                self._regions.append(Region(step, stored, options))
                 writer.call_region(step, self._regions[-1])
             elif step.op in ("call_function", "output"):
                 writer.resolve(step)

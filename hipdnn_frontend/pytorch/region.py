@@ -14,11 +14,14 @@ from hipdnn_backend.model import Dims
 from hipdnn_backend.model.tensor import DEFAULT_ALIGNMENT
 from hipdnn_frontend import CompiledGraph, FrontendError, Handle, Tensor, create_handle
 from hipdnn_frontend.pytorch import nodes
-from hipdnn_frontend.pytorch.builder import Builder, Value
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.in_place import Sharing
 from hipdnn_frontend.pytorch.lowering import lower
 from hipdnn_frontend.pytorch.nodes import fake
+from hipdnn_frontend.pytorch.options import Options
 from hipdnn_frontend.pytorch.partition import Part
+from hipdnn_frontend.pytorch.replay import Replayer, is_worth_replaying
+from hipdnn_frontend.pytorch.value import Value, without_ones
 
 _GPU_ENGINE = "TRITON_ENGINE"
 
@@ -59,6 +62,7 @@ class _Plan:
     """Each update that is not in place, as the positions of its destination and its source."""
     tf32: Switches | None
     """The switches that it was built under, if they matter to it."""
+    replayer: Replayer | None
 
 
 class Region:
@@ -68,13 +72,13 @@ class Region:
     take longer than the launch, so the last plan is tried first: it checks before it writes.
     """
 
-    def __init__(self, part: Part, constants: Mapping[fx.Node, Any], engine: str | None) -> None:
+    def __init__(self, part: Part, constants: Mapping[fx.Node, Any], options: Options) -> None:
         self.arguments = [node for node in part.inputs if node not in constants]
         held = [node for node in part.inputs if node in constants]
         self._inputs = self.arguments + held
         self._constants = [constants[node] for node in held]
         self._part = part
-        self._engine = engine
+        self._options = options
         self._plans: dict[object, _Plan] = {}
         self._last: _Plan | None = None
 
@@ -102,19 +106,22 @@ class Region:
     def _execute(self, plan: _Plan, arguments: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         results = [allocate() for allocate in plan.allocations]
         tensors = [*arguments, *self._constants, *results]
-        plan.run.launch(plan.arrange(tensors))
+        if plan.replayer is None:
+            plan.run.launch(plan.arrange(tensors))
+        else:
+            plan.replayer.launch([*arguments, *results], lambda: plan.arrange(tensors))
         for destination, source in plan.copies:
             tensors[destination].copy_(tensors[source])
         return results
 
     def _build(self, layouts: Sequence[Layout], switches: Switches) -> _Plan:
         builder, values = self._lower(layouts)
-        places = dict(builder.inputs)
+        places, device = dict(builder.inputs), self._part.device
         allocations: list[Callable[[], torch.Tensor]] = []
 
         def allocate(tensor: Tensor, like: torch.Tensor, strides: Dims) -> None:
             places[tensor] = len(layouts) + len(allocations)
-            options = {"dtype": like.dtype, "device": self._part.device}
+            options = {"dtype": like.dtype, "device": device}
             allocations.append(
                 functools.partial(torch.empty_strided, tuple(like.shape), strides, **options)
             )
@@ -134,13 +141,19 @@ class Region:
                 allocate(tensor, fake(self._inputs[position]), layouts[position].strides)
                 copies.append((position, places[tensor]))
 
-        may_use_tf32 = self._part.device.type == "cuda" and bool(builder.float32_products)
+        may_use_tf32 = device.type == "cuda" and bool(builder.float32_products)
         run = self._compile(builder, switches if may_use_tf32 else (False, False))
         by_uid = {tensor.get_uid(): place for tensor, place in places.items() if tensor.has_uid()}
         order = [by_uid[tensor.uid] for tensor in run.inputs + run.outputs]
         # With one position, an item getter would give the item and not a sequence.
         arrange = operator.itemgetter(*order if order[1:] else [slice(order[0], order[0] + 1)])
-        return _Plan(run, allocations, arrange, copies, switches if may_use_tf32 else None)
+        is_replayed = (
+            self._options.cuda_graphs and device.type == "cuda" and is_worth_replaying(run)
+        )
+        replayer = Replayer(run, device) if is_replayed else None
+        return _Plan(
+            run, allocations, arrange, copies, switches if may_use_tf32 else None, replayer
+        )
 
     def _lower(self, layouts: Sequence[Layout]) -> tuple[Builder, dict[Any, Any]]:
         builder, values = Builder(), {}
@@ -155,27 +168,23 @@ class Region:
         return builder, values
 
     def _compile(self, builder: Builder, switches: Switches) -> CompiledGraph:
-        handle = handle_for(self._part.device)
+        handle, engine = handle_for(self._part.device), self._options.engine
         kinds = zip(("convolution", "matmul"), switches, strict=True)
         allowed = [kind for kind, is_on in kinds if is_on and kind in builder.float32_products]
-        if not allowed or self._engine not in (None, _GPU_ENGINE):
-            return builder.graph.compile(handle, engine=self._engine)
+        if not allowed or engine not in (None, _GPU_ENGINE):
+            return builder.graph.compile(handle, engine=engine)
         knobs = {"tf32": "all" if len(allowed) > 1 else allowed[0]}
         return builder.graph.compile(handle, engine=_GPU_ENGINE, knobs=knobs)
 
 
 def _export(value: Value, strides: Dims) -> Tensor:
     """An output of the graph that holds the value, with these strides."""
-    builder, tensor = value.builder, value.tensor
-    sizes = [size for size in value.shape if size > 1]
-    origin = builder.reshaped.get(tensor, tensor)
+    tensor, origin = value.tensor, value.unreshaped
     # Arrays are matched to tensors regardless of axes of size 1, so such a reshape can be skipped.
-    if [
-        size for size in origin.get_dim() if size > 1
-    ] == sizes and origin.get_data_type() == tensor.get_data_type():
-        tensor = origin
-    if not tensor.get_is_virtual() or tensor.get_volume() != math.prod(sizes):
-        tensor = builder.copy(value).tensor
+    if without_ones(origin.shape) == without_ones(value.shape):
+        tensor = origin.tensor
+    if not tensor.get_is_virtual() or tensor.get_volume() != math.prod(value.shape):
+        tensor = value.builder.copy(value).tensor
     steps = iter([step for size, step in zip(value.shape, strides, strict=True) if size > 1])
     pairs = zip(tensor.get_dim(), tensor.get_stride(), strict=True)
     return tensor.set_stride(

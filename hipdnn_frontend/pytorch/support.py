@@ -8,9 +8,10 @@ from torch import fx
 
 from hipdnn_frontend import FrontendError
 from hipdnn_frontend.pytorch import nodes
-from hipdnn_frontend.pytorch.builder import Builder, Unsupported, need
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering import LOWERINGS, lower
 from hipdnn_frontend.pytorch.nodes import aten, fake
+from hipdnn_frontend.pytorch.value import Unsupported, need
 
 _ATTENTION_OPERANDS = [
     "grad_out",

@@ -9,11 +9,21 @@ import torch
 from torch import distributed, nn
 
 
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(600, 600), nn.Linear(600, 600)
+        self.norm = nn.LayerNorm(600)
+
+    def forward(self, x):
+        return self.norm(self.second(self.first(x).tanh()))
+
+
 def train(rank, rendezvous):
     store = distributed.FileStore(rendezvous, 2)
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Linear(600, 600), nn.GELU(), nn.Linear(600, 600), nn.LayerNorm(600))
+    model = Network()
     alone = copy.deepcopy(model)
     reports = []
     # Small buckets make Dynamo split the graph, so that reductions overlap the backward pass.

@@ -34,7 +34,7 @@ def pretend_trained(model, inputs):
 @pytest.mark.parametrize(
     ("name", "freeze"),
     [
-        pytest.param(name, freeze, marks=[] if freeze == bool(position % 2) else pytest.mark.full)
+        pytest.param(name, freeze, marks=[] if freeze != bool(position % 2) else pytest.mark.full)
         for position, name in enumerate(ARCHITECTURES)
         for freeze in (False, True)
     ],

@@ -172,6 +172,8 @@ def test_matrix_products():
     def function(x, w, bias):
         return (
             functional.linear(x, w, bias),
+            functional.linear(x.sin().transpose(0, 1), w, bias),
+            functional.linear(x.unflatten(2, (2, 4)).transpose(0, 1).reshape(6, 8), w, bias),
             x @ x.mT,
             w @ x[0, 0],
             torch.addmm(bias, x[0], w.t(), beta=0.5, alpha=2),

@@ -24,10 +24,6 @@ def conv_block():
     return block.to(DEVICE)
 
 
-def node_kinds(report):
-    return [label.split()[0] for plan in report.plans for label in plan.report()["nodes"]]
-
-
 def sorted_between(x):
     return (x.exp().sort().values + x.sin()).relu()
 
@@ -289,6 +285,25 @@ def test_capture_in_a_cuda_graph():
     x.normal_()
     graph.replay()
     assert_same(y, block(x), **LOOSE)
+
+
+@needs_gpu
+@torch.no_grad()
+def test_replayed_graphs_follow_their_inputs(monkeypatch):
+    layers = [layer for _ in range(5) for layer in (nn.Linear(32, 32), nn.Tanh())]
+    model, replays = nn.Sequential(*layers).to(DEVICE), []
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    run, _ = compiled(model, cuda_graphs=True)
+    inputs, kept = [random(4, 32), random(4, 32)], []
+    for step in range(24):
+        x = inputs[step % 2].normal_()
+        model[0].bias.normal_()
+        assert_same(run(x), model(x), **LOOSE)
+        if step % 10 == 0:
+            kept.append((run(x), model(x)))
+    assert len(replays) > 8
+    assert_same(*zip(*kept, strict=True), **LOOSE)
 
 
 @needs_gpu

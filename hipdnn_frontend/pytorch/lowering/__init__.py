@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from hipdnn_frontend.pytorch.builder import Builder, Value
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering import (  # noqa: F401
     attention,
     indexing,
@@ -19,13 +19,14 @@ from hipdnn_frontend.pytorch.lowering import (  # noqa: F401
     windows,
 )
 from hipdnn_frontend.pytorch.lowering.registry import LOWERINGS
+from hipdnn_frontend.pytorch.value import Value
 
 __all__ = ["LOWERINGS", "lower"]
 
 
 def lower(builder: Builder, node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
     """Adds an FX node to the graph. Raises Unsupported if it has to stay in PyTorch."""
-    builder.node, builder.fresh = node, None
+    builder.node, builder.fresh = node, []
     arguments, keywords = fx.map_arg(node.args, values.get), fx.map_arg(node.kwargs, values.get)
     if node.target is operator.getitem:
         results, position = arguments

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import hipdnn_frontend as hipdnn
-from hipdnn_frontend.pytorch.builder import Builder, Value, need, typed, wide_type
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers
 from hipdnn_frontend.pytorch.lowering.views import pad
 from hipdnn_frontend.pytorch.nodes import named_arguments
+from hipdnn_frontend.pytorch.value import Value, need, typed, wide_type
 
 _GPU_FLASH = "_scaled_dot_product_flash_attention"
 FORWARDS = (

@@ -7,8 +7,9 @@ import math
 from collections.abc import Sequence
 
 from hipdnn_backend.model import PointwiseMode as Mode
-from hipdnn_frontend.pytorch.builder import Builder, Operand, Value, need
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers, wrap_axis
+from hipdnn_frontend.pytorch.value import Operand, Value, need
 
 
 def _take_checked(x: Value, index: Value, axis: int, is_valid: Value) -> Value:

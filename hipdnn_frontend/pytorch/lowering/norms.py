@@ -9,8 +9,9 @@ import torch
 import hipdnn_frontend as hipdnn
 from hipdnn_backend.model import NormFwdPhase, axis_order
 from hipdnn_backend.model import PointwiseMode as Mode
-from hipdnn_frontend.pytorch.builder import Builder, Value, need, typed, wide_type
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers
+from hipdnn_frontend.pytorch.value import Value, need, typed, wide_type
 
 Results = Sequence[Value | Callable[[], Value] | None]
 

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from hipdnn_backend.model import PointwiseMode as Mode
-from hipdnn_frontend.pytorch.builder import Builder, Number, Operand, Value, need, wide_type
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers
+from hipdnn_frontend.pytorch.value import Number, Operand, Value, need, wide_type
 
 _DIRECT = {
     "abs": Mode.ABS,

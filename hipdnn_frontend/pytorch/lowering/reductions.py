@@ -7,8 +7,9 @@ import torch
 
 from hipdnn_backend.model import PointwiseMode as Mode
 from hipdnn_backend.model import ReductionMode
-from hipdnn_frontend.pytorch.builder import Builder, Value, need
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers, wrap_axes, wrap_axis
+from hipdnn_frontend.pytorch.value import Value, need
 
 Axes = int | Sequence[int] | None
 

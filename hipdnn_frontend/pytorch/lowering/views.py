@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import torch
 
 from hipdnn_backend.model import Dims, dense_strides
-from hipdnn_frontend.pytorch.builder import Builder, Number, Value, need
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers, wrap_axis
+from hipdnn_frontend.pytorch.value import Number, Value, need
 
 Pieces = list[Callable[[], Value]]
 

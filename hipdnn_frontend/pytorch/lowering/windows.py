@@ -16,8 +16,9 @@ from hipdnn_backend.model import (
     axis_order,
     channels_last_order,
 )
-from hipdnn_frontend.pytorch.builder import Builder, Value, need, typed, wide_type
+from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers, per_axis
+from hipdnn_frontend.pytorch.value import Value, need, typed, wide_type
 
 
 @dataclass(frozen=True)
