@@ -228,10 +228,11 @@ def monotonic(function: Callable[[Array], Array], operand: Bounded) -> Bounded:
 
 
 def _summation_error(result: Bounded, squares: Array, count: int, coarseness: float) -> Bounded:
-    """Add the rounding of sums of `count` terms in any order, whose squares sum to `squares`.
+    """Add the rounding of sums of `count` terms, whose squares sum to `squares`.
 
     Roundings fall either way, so they grow as the root of the count. The factor puts a plain
-    sequential sum, the least accurate order, some ten standard deviations inside the bound.
+    sequential sum, the least accurate order, some ten standard deviations inside the bound. A
+    sequence so long that its total swallows whole terms errs one way, and is not excused.
     """
     precision = result.precision
     share = coarseness * precision.unit * (4 + 2 * math.sqrt(count))

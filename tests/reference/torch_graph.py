@@ -163,9 +163,10 @@ class TorchGraph:
         }[node.mode.name]()
 
     def total(self, rows):
-        """Summed in sequence, which is the least accurate order."""
+        """Summed in sequence, the least accurate order, for as long as any kernel would."""
         with np.errstate(all="ignore"):
-            return torch.from_numpy(np.cumsum(rows.numpy(), axis=-1))[..., -1]
+            runs = [np.cumsum(run.numpy(), axis=-1)[..., -1] for run in rows.split(8192, -1)]
+            return torch.as_tensor(sum(runs))
 
     def BatchnormInference(self, node):
         shape = (-1,) + (1,) * (node.x.rank - 2)

@@ -283,6 +283,7 @@ def cases() -> Iterator[Case]:
         )
         for sizes in ((1, 1, 1, 1, 1), (1, 3, 5, 70, 7), (1, 1, 70, 3, 40), (1, 1, 5, 6, 200)):
             yield case(draw, sizes, io=bfloat, causal_mask_bottom_right=True)
+        yield case(draw, (7, 1, 16, 4, 8), padded=True)
         yield case(draw, (1, 6, 9, 9, 8), causal_mask=True, alibi_mask=True, kv_heads=(3, 2))
         yield case(draw, (1, 2, 200, 200, 64), causal_mask=True, size=Size.MEDIUM)
         for at, (large, options) in enumerate(_MEDIUM):

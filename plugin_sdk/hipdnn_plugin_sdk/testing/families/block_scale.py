@@ -86,8 +86,8 @@ def special_blocks(sketch: Sketch, narrow: DataType, scale: DataType) -> None:
     write_quantized(sketch, add_quantize(sketch, x, narrow, scale, 8))
 
 
-def round_trip(sketch: Sketch, narrow: DataType) -> None:
-    node = add_quantize(sketch, sketch.tensor("x", (3, 64)), narrow)
+def round_trip(sketch: Sketch, narrow: DataType, scale: DataType = _E8M0) -> None:
+    node = add_quantize(sketch, sketch.tensor("x", (3, 64)), narrow, scale)
     back = sketch.add(model.BlockScaleDequantize, x=node.y, scale=node.scale, block_size=(32,))
     sketch.result(back.y)
 
@@ -100,6 +100,7 @@ def cases() -> Iterator[Case]:
         yield case(dequantize, (3, 64), narrow, size=size)
         yield case(round_trip, narrow)
     yield case(quantize, (3, 64), DataType.UINT8, DataType.FLOAT)
+    yield case(round_trip, DataType.INT8, DataType.FLOAT, io=DataType.DOUBLE)
     for scale in SCALES:
         yield case(quantize, (5, 32), DataType.FP4_E2M1, scale, block=16, io=DataType.HALF)
         yield case(dequantize, (5, 32), DataType.FP4_E2M1, scale=scale, block=(16,))
