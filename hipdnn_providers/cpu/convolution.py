@@ -28,7 +28,7 @@ from hipdnn_providers.cpu.contraction import (
 )
 from hipdnn_providers.cpu.processors import PROCESSORS
 from hipdnn_providers.cpu.products import Product
-from hipdnn_providers.cpu.stencil import LONGEST_STRIP, MOST_SLIDING_TAPS, Stencil
+from hipdnn_providers.cpu.stencil import LONGEST_SPAN, LONGEST_STRIDE, MOST_TAPS, Side, Stencil
 
 
 @dataclass(frozen=True)
@@ -90,14 +90,35 @@ def _gradient_reaches(window: Window, length: Size) -> list[_Reach]:
     return reaches
 
 
+def _fit_stencil(windows: Sequence[Window]) -> bool:
+    return len(windows) <= 2 and all(
+        each.size <= MOST_TAPS and each.span <= LONGEST_SPAN and each.stride <= LONGEST_STRIDE
+        for each in windows
+    )
+
+
 def _channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
 
 
-def _padded(source: Value, lows: Sequence[int], ends: Sequence[Size]) -> Value:
-    """The source's spatial positions from `lows` to below `ends`."""
-    shape = (*source.shape[:2], *(end - low for low, end in zip(lows, ends, strict=True)))
-    return view(source, shape, lambda i: [*i[:2], *map(Index.__add__, i[2:], lows)], fill=0)
+def _padded(source: Value, lows: Sequence[int], ends: Sequence[Size], lanes: int) -> Value:
+    """A channels-last copy of the source's spatial positions from `lows` to below `ends`."""
+    batch, channels, *lengths = source.shape
+    extents = [end - low for low, end in zip(lows, ends, strict=True)]
+    shape = (batch, channels, *extents)
+    if declared(channels) >= lanes:
+        padded = view(source, shape, lambda i: [*i[:2], *map(Index.__add__, i[2:], lows)], fill=0)
+        return materialize(padded, _channels_last(source.rank))
+    # Too few channels for a vector, so a line of pixels is copied as one run.
+    lines = view(
+        source,
+        (batch, *lengths[:-1], lengths[-1] * channels),
+        lambda i: [i[0], i[-1] % channels, *i[1:-1], i[-1] // channels],
+    )
+    shifts = [0, *lows[:-1], lows[-1] * channels]
+    line_shape = (batch, *extents[:-1], extents[-1] * channels)
+    padded = materialize(view(lines, line_shape, lambda i: [*map(Index.__add__, i, shifts)], 0))
+    return view(padded, shape, lambda i: [i[0], *i[2:-1], i[-1] * channels + i[1]])
 
 
 @dataclass(frozen=True)
@@ -123,8 +144,7 @@ class _Planner:
         )
         if not any(lows) and all(are_inside):
             return as_left(source, 1, self._accumulator, self.lowering), lows
-        padded = _padded(accumulated(source, self._accumulator), lows, ends)
-        return materialize(padded, _channels_last(source.rank)), lows
+        return _padded(accumulated(source, self._accumulator), lows, ends, self.lanes), lows
 
     @property
     def _never_pads(self) -> bool:
@@ -179,11 +199,10 @@ class _Planner:
         is_planar = source.shape[1] == 1 or not is_contiguous(source, 1, lowering)
         is_planar = is_planar and source.shape[-1] != 1
         if spec.groups > 1 and declared(made) <= self.lanes // 2:
-            slide = len(reaches) - 1 - is_planar
             can_mix = is_planar or read == 1 or (read == made and self.lanes % declared(read) == 0)
-            if can_mix and slide >= 0 and spec.filters[2 + slide] <= MOST_SLIDING_TAPS:
+            if can_mix and _fit_stencil(spec.windows) and declared(read) <= self.lanes:
                 w = accumulated(w, self._accumulator)
-                return [self._stencil(source, w, each, slide) for each in combinations]
+                return [self._stencil(source, w, each, is_planar) for each in combinations]
             if made == 1:
                 return None
         pixels = declared(product(source.shape[2:]))
@@ -216,38 +235,37 @@ class _Planner:
             contract(Product(shape, summed, labels[::step]), *(windows, filters)[::step]), flat
         )
 
-    def _stencil(self, source: Value, w: Value, reaches: Sequence[_Reach], slide: int) -> Value:
+    def _stencil(
+        self, source: Value, w: Value, reaches: Sequence[_Reach], is_planar: bool
+    ) -> Value:
         count, shape = len(reaches), self._result_shape(source, reaches)
-        is_planar = slide != count - 1
         filters = self._filters(w, reaches)
         _, made, read = filters.shape[:3]
         filters = reshape(filters, (shape[1], *filters.shape[2:]))
-        if not is_planar:
+        channel, *taps = range(len(shape), len(shape) + 1 + count)
+        spatial = [Side(2 + n, taps[n], r.stride, r.dilation) for n, r in enumerate(reaches)]
+        rows, columns = [Side(None, None), *spatial][-2:]
+        origins = [each.origin for each in reaches]
+        extents = [1, *(each.end - each.origin for each in reaches)][-2:]
+
+        def planar(i: Coordinates) -> list[Index]:
+            return [i[0], i[1] // made * read + i[2], *map(Index.__add__, i[-count:], origins)]
+
+        def interleaved(i: Coordinates) -> list[Index]:
+            own = i[3] if read == made else i[3] // made
+            return [i[0], own, *map(Index.__add__, i[3 - count : 3], origins)]
+
+        source = accumulated(source, self._accumulator)
+        if is_planar:
+            image = view(source, (*shape[:2], read, *extents), planar, fill=0)
+            sides, mixing = (Side(None, channel), rows, columns), None
+        else:
+            image = view(source, (shape[0], *extents, shape[1]), interleaved, fill=0)
+            sides, mixing = (rows, columns, Side(1, None)), None if read == 1 else channel
             filters = materialize(filters, [*range(1, filters.rank), 0])
-        mixed = 1 if is_planar else declared(read)
-        others = [n for n in range(count) if n != slide]
-        tap_labels = {n: len(shape) + 1 + place for place, n in enumerate([*others, slide])}
-
-        def pick(i: Coordinates) -> list[Index]:
-            spatial = [i[3 + n] + each.origin for n, each in enumerate(reaches)]
-            for place, n in enumerate(others):
-                moved = i[3 + n] * reaches[n].stride + i[3 + count + place] * reaches[n].dilation
-                spatial[n] = moved + reaches[n].origin
-            return [i[0], i[1] if mixed > 1 else i[1] // made * read + i[2], *spatial]
-
-        sliding = reaches[slide]
-        extents = [each.places for each in reaches]
-        extents[slide] = declared(sliding.end) - sliding.origin + LONGEST_STRIP * sliding.stride
-        sizes = (*shape[:2], read // mixed, *extents, *(reaches[n].taps for n in others))
-        image = view(accumulated(source, self._accumulator), sizes, pick, fill=0)
-        labels = (
-            (0, 1, len(shape), *range(2, 2 + count), *(tap_labels[n] for n in others)),
-            (1, len(shape), *range(2 + count, len(shape)), *(tap_labels[n] for n in range(count))),
-        )
-        summed = (read, *(reaches[n].taps for n in tap_labels))
-        along = 1 + count if is_planar else 1
-        settings = (along, 2 + slide, sliding.stride, sliding.dilation, mixed)
-        return contract(Stencil(shape, summed, labels, *settings), image, filters)
+        labels = tuple(range(image.rank - 3)), (1, channel, *range(2 + count, len(shape)), *taps)
+        summed = (read, *(each.taps for each in reaches))
+        return contract(Stencil(shape, summed, labels, sides, mixing), image, filters)
 
     def data_gradient(self, dy: Value, w: Value) -> Value | None:
         spec = self.spec

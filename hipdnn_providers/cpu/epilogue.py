@@ -9,8 +9,8 @@ from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import Store
 from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.function import Function, Register, Term
-from hipdnn_providers.cpu.point import Point, Run, Supplier, values_of
-from hipdnn_providers.cpu.walks import Range, crosswise, segments, sweep, walk
+from hipdnn_providers.cpu.point import Point, Run, Supplier, streams_along, values_of
+from hipdnn_providers.cpu.walks import Range, crosswise, place, segments, sweep, walk
 
 
 def runs_of(accesses: Accesses, axes: Sequence[Axis]) -> list[Run]:
@@ -54,6 +54,18 @@ class Finisher:
         accesses = Accesses(stores)
         self._sides = runs_of(accesses, rows), runs_of(accesses, columns)
         self.is_transposed = bool(stores) and accesses.all[0].innermost in rows
+        along = self._sides[not self.is_transposed]
+        self._streams = streams_along(accesses, along[-1] if along else ())
+
+    def prefetch(
+        self, point: Point, first: tuple[Register, Register], sizes: tuple[int, int]
+    ) -> None:
+        """Ask for what finishing a tile will touch, given its first row and column."""
+        down, along = (1, 0) if self.is_transposed else (0, 1)
+        if self._streams:
+            start = place(point, self._sides[along], first[along])
+            for line, _ in walk(start, self._sides[down], (first[down], first[down] + sizes[down])):
+                line.along((), sizes[along]).prefetch(self._streams)
 
     def finish(
         self, point: Point, block: Block, rows: Range, columns: Range, most: Sequence[int]
@@ -87,11 +99,11 @@ class Finisher:
         lines: Range,
         span: Range,
     ) -> None:
-        run = along[-1] if along else ()
+        run, lanes = along[-1] if along else (), point.function.processor.lanes
         for line, position in walk(point, down, lines):
             for outer, stretch, base in segments(line, along, span):
                 start = block.address(position - lines[0], base - span[0])
-                for vector in sweep(outer, run, stretch, point.function.processor.lanes):
+                for vector in sweep(outer, run, stretch, lanes):
                     address = start.plus(vector.position(run), block.kind)
                     vector.knowing(self._totals(address, block.kind)).store(self._stores)
 

@@ -14,7 +14,14 @@ from hipdnn_providers.compiler.tensors import fold_identity
 from hipdnn_providers.cpu import operations, vectors
 from hipdnn_providers.cpu.function import Draft, Function, Register, Variable
 from hipdnn_providers.cpu.layout import HELD_LENGTH, Layout
-from hipdnn_providers.cpu.point import Point, Supplier, length_of, supplier, values_of
+from hipdnn_providers.cpu.point import (
+    Point,
+    Supplier,
+    length_of,
+    streams_along,
+    supplier,
+    values_of,
+)
 from hipdnn_providers.cpu.walks import (
     Cut,
     Held,
@@ -83,6 +90,10 @@ class LoopWriter:
         self._stages = fold_stages(values_of(kernel.stores), kernel.rows)
         self._per_row = [store for store in kernel.stores if store.axes.isdisjoint(kernel.rows)]
         self._per_point = [store for store in kernel.stores if store not in self._per_row]
+        streams = streams_along(Accesses(kernel.stores), layout.inner)
+        is_large = sum(each.byte_count for each in streams) > 4 * target.cache_bytes
+        self._ahead = [each for each in streams if is_large and not each.is_store]
+        self._written = [each for each in streams if is_large and each.is_store]
 
     def draft(self) -> Draft:
         if not self._kernel.rows:
@@ -219,6 +230,10 @@ class LoopWriter:
         for line, _ in walk(row, self._layout.rows, lines):
             for vector in self._sweep(line, span):
                 last_pass(vector)
+                if self._per_point and self._layout.across:
+                    # Reading the next row while this one is written keeps the memory busy.
+                    run = self._layout.across[-1]
+                    vector.at(run, vector.position(run) + 1).prefetch(self._ahead)
         row.store(self._per_row)
 
     def _fold_along(
@@ -229,6 +244,8 @@ class LoopWriter:
 
         def accumulate(line: Point, piece: Range, totals: list[Variable]) -> None:
             for vector in self._sweep(line, piece):
+                if self._per_point and folds is self._stages[-1]:
+                    vector.prefetch(self._written)
                 for fold, total in zip(folds, totals, strict=True):
                     total.set(_combine(fold, total.get(), _term(vector, fold)))
 
@@ -289,6 +306,8 @@ class LoopWriter:
                 parts = {fold: Variable(starts[fold]) for fold in folds}
                 fixed = {v: supplier(get(vector)) for v, get in strip.given.items()}
                 for point, _ in walk(vector.knowing(fixed), layout.rows, group):
+                    run = layout.rows[-1]
+                    point.at(run, point.position(run) + _ROW_GROUP).prefetch(self._ahead)
                     for fold, part in parts.items():
                         part.set(_combine(fold, part.get(), point.vector(fold.args[0])))
                 for fold, total in totals.items():

@@ -6,14 +6,17 @@ from typing import TypeAlias
 
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, product
+from hipdnn_providers.compiler.access import Access, Accesses
 from hipdnn_providers.compiler.index import Atom, Axis, Index, Lookup, Quotient
 from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import Buffer, Store, always
 from hipdnn_providers.compiler.numbers import expand_cast, is_code
 from hipdnn_providers.compiler.tensors import index_type
 from hipdnn_providers.cpu import operations, vectors
-from hipdnn_providers.cpu.function import Function, Register, Term
+from hipdnn_providers.cpu.function import CACHE_LINE, Function, Register, Term
 from hipdnn_providers.cpu.operations import kind_of, memory_kind
+
+_MOST_PREFETCHED = 6
 
 Run: TypeAlias = tuple[Axis, ...]
 """Axes that every index walks as one, outermost first. The last stands for them all."""
@@ -99,6 +102,13 @@ class Point:
         for part in self._parts(offset, "i64", self._stride, is_per_lane=False):
             address = address.plus(part, kind)
         return address
+
+    def prefetch(self, accesses: Iterable[Access]) -> None:
+        """Ask for the lanes' elements. The point may be out of range."""
+        for access in accesses:
+            address = self.address(access.buffer, access.offset)
+            for first in range(0, self.lanes.count * access.buffer.element_bytes, CACHE_LINE):
+                vectors.prefetch(address.plus(first, "i8"))
 
     def _emit(self, value: Value) -> Register:
         function, kind = self.function, kind_of(value.data_type)
@@ -264,3 +274,14 @@ class Point:
 
 def values_of(stores: Sequence[Store]) -> list[Value]:
     return [store.value for store in stores]
+
+
+def streams_along(accesses: Accesses, run: Run) -> list[Access]:
+    """Those that are worth a prefetch: plain, contiguous along the run, and not broadcast."""
+    plain = (
+        each
+        for each in accesses.streams
+        if run and all(isinstance(atom, Axis) for atom, _ in each.offset.terms)
+    )
+    found = {(each.buffer, each.offset.terms): each for each in plain if each.step(run[-1]) == 1}
+    return list(found.values())[:_MOST_PREFETCHED]

@@ -200,6 +200,10 @@ class ProductWriter:
                         for step in range(tile.rows)
                     ]
                     with function.loop(0, columns[1] - columns[0], tile.width) as column:
+                        if not are_kept:
+                            # With little depth, the stores' memory takes as long as the products.
+                            corner = row, columns[0] + column
+                            self._finisher.prefetch(point, corner, (tile.rows, tile.width))
                         sums = self._multiply(starts, panels.panel(column), lines)
                         _keep(sums, block.address(row - band[0], column), block, is_later)
                 with function.when(lines[1] >= depth[1]):

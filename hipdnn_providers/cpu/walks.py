@@ -98,7 +98,7 @@ def segments(
 
 def walk(point: Point, runs: Sequence[Run], span: Range) -> Iterator[tuple[Point, Register]]:
     """Each point of a range, with its position."""
-    if not runs:
+    if not any(runs):
         yield point, point.function.constant(0)
         return
     for outer, stretch, base in segments(point, runs, span):
