@@ -19,7 +19,8 @@ SHORTEST_SIDE = 16
 _SIDES = (16, 32, 64, 128, 256)
 _CACHE_BYTES_A_CYCLE = 40
 _MEMORY_BYTES_A_CYCLE = 16
-_LOAD_LATENCY = 900
+_LOAD_LATENCY = 1700
+_STEP_OVERHEAD = 150
 _BLOCK_LATENCY = 2000
 _SECOND_KERNEL = 3500
 _REGISTERS = 65536
@@ -124,9 +125,15 @@ def cycles(problem: Problem, blocking: Blocking, target: Target) -> float:
     loading = blocking.stage_bytes(problem.element_bytes) / _CACHE_BYTES_A_CYCLE
     step = max(area * blocking.depth / _products_a_cycle(problem, blocking, target), loading)
     storing = area * 2 / _CACHE_BYTES_A_CYCLE
-    alone = _BLOCK_LATENCY + steps * max(step, _LOAD_LATENCY / blocking.stages) + storing
+    alone = (
+        _BLOCK_LATENCY
+        + steps * max(step + _STEP_OVERHEAD, _LOAD_LATENCY / (blocking.stages - 1))
+        + storing
+    )
     rounds = _ceil(each, _blocks_at_once(problem, blocking, target))
-    total = max(rounds * alone, _BLOCK_LATENCY + each * (steps * step + storing))
+    total = max(
+        rounds * alone, _BLOCK_LATENCY + each * (steps * (step + _STEP_OVERHEAD / 4) + storing)
+    )
     if blocking.shares > 1:
         partial_bytes = problem.count * problem.rows * problem.columns * blocking.shares * 4
         total += _SECOND_KERNEL + 2 * partial_bytes / units / _MEMORY_BYTES_A_CYCLE
@@ -151,8 +158,14 @@ def _cheapest(problem: Problem, target: Target, rows: int, columns: int, depth: 
     tiles = [_filled_in(problem, m, n, depth, target) for m, n in shapes if m * n <= largest]
     size = problem.element_bytes
     fitting = [b for b in tiles if b.stages * b.stage_bytes(size) <= target.shared_bytes] or tiles
-    choices = [replace(b, shares=n) for b in fitting for n in _share_counts(problem, b, target)]
-    return min(choices, key=lambda b: (cycles(problem, b, target), b.shares, b.rows + b.columns))
+    choices = [
+        replace(blocking, shares=shares, stages=stages)
+        for blocking in fitting
+        for shares in _share_counts(problem, blocking, target)
+        for stages in range(2, 3 if target.kind == "hip" else 6)
+        if stages == 2 or stages * blocking.stage_bytes(size) < target.shared_bytes - 16384
+    ]
+    return min(choices, key=lambda b: (cycles(problem, b, target), b.shares, b.stages))
 
 
 def choose_blocking(problem: Problem, target: Target, knobs: Knobs) -> Blocking:
@@ -173,7 +186,7 @@ def choose_blocking(problem: Problem, target: Target, knobs: Knobs) -> Blocking:
     )
     feed = knobs.get(knob.PRODUCT_FEED.name, "auto")
     if feed == "auto":
-        feed = "resident" if is_large else "pointers"
+        feed = "resident" if is_large and problem.can_split else "pointers"
     if not has_copy_engine(target) or feed == "pointers":
         return blocking
     resident = _blocks_at_once(problem, blocking, target) if feed == "resident" else 0

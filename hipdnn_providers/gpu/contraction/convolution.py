@@ -14,7 +14,7 @@ from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum, make_ax
 from hipdnn_providers.gpu.tiling import power_of_two
 
 # Operands are x [N, groups, C, ...], y [N, groups, K, ...] and w [groups, K, C, ...].
-_CHANNELS = 2
+_FILTERS, _CHANNELS = 1, 2
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _repack_few_channels(spec: Correlation, axes: Axes, planner: Planner) -> Non
     coordinates = [index + n for index, n in zip(place.coordinates, margins, strict=True)]
     planner.replace_operand(0, materialize(value, order), coordinates)
     if spec.direction == "forward":
-        planner.copy(1, order)
+        planner.copy(1, [0, *order[2:], _FILTERS] if planner.lacks_matrix_units else order)
 
 
 def through_matrix_loop(spec: Correlation, axes: Axes, planner: Planner) -> Value:
@@ -134,9 +134,14 @@ def through_matrix_loop(spec: Correlation, axes: Axes, planner: Planner) -> Valu
             _repack_few_channels(spec, axes, planner)
         else:
             planner.repack(0, _CHANNELS)
-    if not planner.voided and planner.wants_repacking(1):
-        is_along_filters = spec.direction == "data" and (
-            planner.full_width > 8 or spec.group_channels % planner.full_width
-        )
-        planner.repack(1, 1 if is_along_filters else _CHANNELS)
-    return planner.product("convolution")
+    # Filters that were padded along with few channels are left as they are.
+    if planner.values[1].op != "materialize" and planner.wants_repacking(1):
+        planner.repack(1, _inner_dim_of_second(spec, planner))
+    return planner.product()
+
+
+def _inner_dim_of_second(spec: Correlation, planner: Planner) -> int:
+    if spec.direction == "weights":
+        return _CHANNELS
+    summed, own = (_FILTERS, _CHANNELS) if spec.direction == "data" else (_CHANNELS, _FILTERS)
+    return own if planner.lacks_matrix_units else summed

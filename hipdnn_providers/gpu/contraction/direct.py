@@ -70,7 +70,8 @@ class _Writer:
         places = [terms.result.substitute(point) for point in _points(spec.strip)]
         epilogues = [placed_stores(self._kernel.epilogues[0], place) for place in places]
         precise = precise_values(store for stores, _ in epilogues for store in stores)
-        threads, shape = Part(spec.threads, spec.block), [spec.block, declared(spec.lanes.size)]
+        threads = Part(spec.threads, spec.block if spec.threads else 1)
+        shape = [threads.length, declared(spec.lanes.size)]
         start = threads.start(source, "tl.program_id(0)")
         spans = walks.spans(source, (threads,), [start], 0, 1, masks_all=True)
         tile = Tile(source, shape, [*spans, self._vector(spec.lanes)], precise)

@@ -45,7 +45,9 @@ class ContractionLoop(MainLoop):
     def _convolution(self, spec: Correlation, factors: list[Value], lowering: Lowering) -> Value:
         axes, values = convolution.Axes.of(spec), convolution.grouped_operands(spec, *factors)
         terms = convolution.as_sum(spec, axes, values)
-        planner = Planner(terms, values, spec.order, lowering.program, self.target, self.knobs)
+        planner = Planner(
+            terms, values, spec.order, lowering.program, self.target, self.knobs, "convolution"
+        )
         if planner.switch(knob.DIRECT, strips.suits_direct_loop(spec)):
             return strips.through_direct_loop(spec, axes, planner)
         return convolution.through_matrix_loop(spec, axes, planner)
@@ -63,13 +65,16 @@ class ContractionLoop(MainLoop):
             Placement((*spec.batch_of(b.shape, result), inner, result[-1]), b.shape),
         )
         terms = Sum(places, Placement(result, spec.shape), (depth,), spec.accumulator)
-        planner = Planner(terms, [a, b], spec.order, lowering.program, self.target, self.knobs)
+        planner = Planner(
+            terms, [a, b], spec.order, lowering.program, self.target, self.knobs, "matmul"
+        )
         prologues = tuple(map(planner.takes_prologue, (0, 1)))
         for position, (own, summed) in enumerate(((-2, -1), (-1, -2))):
             layout = planner.layout(position)
             if (layout or not prologues[position]) and planner.wants_repacking(position):
-                # A copy that keeps the order is the cheapest.
+                # A copy that keeps the order is the cheapest, where the units take either.
                 is_contiguous = layout is not None and layout.step(axes[own]) == 1
-                keeps_order = is_contiguous and TYPES[a.data_type].bits > 8
-                planner.repack(position, a.rank + (own if keeps_order else summed))
-        return (planner.product("matmul", prologues),)
+                is_along_own = is_contiguous and TYPES[a.data_type].bits > 8
+                is_along_own |= planner.lacks_matrix_units and position == 1
+                planner.repack(position, a.rank + (own if is_along_own else summed))
+        return (planner.product(prologues),)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hipdnn_backend.devices import Target
-from hipdnn_backend.model import TYPES, Dims
+from hipdnn_backend.model import TYPES, DataType, Dims
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, known_factor
 from hipdnn_providers.compiler.index import Axis, Index, dense_strides, dot, volume
@@ -37,6 +37,8 @@ class Planner:
     program: Program
     target: Target
     knobs: Knobs
+    kind: str
+    """As the TF32 knob names it."""
     extents: tuple[tuple[Axis, Index], ...] = ()
     voided: tuple[Limit, ...] = ()
 
@@ -49,6 +51,16 @@ class Planner:
     @property
     def full_width(self) -> int:
         return VECTOR_BYTES * 8 // TYPES[self.values[0].data_type].bits
+
+    @property
+    def allows_tf32(self) -> bool:
+        return self.knobs[knob.TF32.name] in (self.kind, "all") and has_tf32(self.target)
+
+    @property
+    def lacks_matrix_units(self) -> bool:
+        """Plain multiply-adds read the right operand along its columns, or else banks conflict."""
+        is_float32 = self.values[0].data_type is DataType.FLOAT and not self.allows_tf32
+        return is_float32 and not self.target.arch.startswith("gfx9")
 
     @property
     def work(self) -> int:
@@ -85,6 +97,8 @@ class Planner:
         # The matrix units transpose no tile of bytes.
         if layout.buffer.element_bytes > 1:
             width = max(width, layout.width(self.side(position)))
+        if self.lacks_matrix_units and position == 1 and volume(self.side(1)) >= 32:
+            width = layout.width(self.side(1))
         if width == layout.full_width:
             return False
         # Half a vector loads well enough, but not through a descriptor.
@@ -141,14 +155,14 @@ class Planner:
         self.program.orders[found] = tuple(partial_order)
         return view(reduce("add", found, [0]), shape[1:], lambda i: [Index(), *i])
 
-    def product(self, kind: str, prologues: tuple[bool, ...] = (False, False)) -> Value:
-        """The result through the matrix loop. `kind` is as the TF32 knob names it."""
+    def product(self, prologues: tuple[bool, ...] = (False, False)) -> Value:
+        """The result through the matrix loop."""
         terms, sides, depth = self.terms, [self.side(0), self.side(1)], self.depth()
         batch = tuple(axis for axis in terms.axes if axis not in sides[0] + sides[1])
         # The accumulators lie in memory order along the columns.
         nearest = [min(map(self.result_step, side), default=2**63) for side in sides]
-        left = int(self.switch(knob.PRODUCT_TRANSPOSE, nearest[0] < nearest[1]))
-        allows_tf32 = self.knobs[knob.TF32.name] in (kind, "all") and has_tf32(self.target)
+        transposes = nearest[0] < nearest[1] and not (self.lacks_matrix_units and sides[1])
+        left = int(self.switch(knob.PRODUCT_TRANSPOSE, transposes))
         problem = Problem(
             volume(batch),
             volume(sides[left]),
@@ -157,7 +171,7 @@ class Planner:
             self.values[0].data_type,
             has_prologue=any(takes and not self.layout(n) for n, takes in enumerate(prologues)),
             can_split=not self.extents,
-            allows_tf32=allows_tf32,
+            allows_tf32=self.allows_tf32,
         )
         blocking = choose_blocking(problem, self.target, self.knobs)
         self.terms, share, partial_order = replace(terms, depth=depth), None, None
@@ -176,8 +190,8 @@ class Planner:
             share,
             self.extents,
             self.voided,
-            is_batch_inner=kind == "convolution",
+            is_batch_inner=self.kind == "convolution",
             prologues=prologues,
-            allows_tf32=allows_tf32,
+            allows_tf32=self.allows_tf32,
         )
         return self.result(spec, partial_order)

@@ -173,11 +173,20 @@ class _Writer:
         self._cut, self._boxes = cut, boxes
         self._box_stores()
 
+    @property
+    def _is_resident(self) -> bool:
+        """Only loops that Triton can flatten: left nested, some gave wrong sums on an H200."""
+        spec = self._spec
+        is_uniform = spec.share is None and not spec.extents and len(self._factors) == 2
+        return bool(self._boxes) and self._blocking.resident > 0 and is_uniform
+
     def _box_stores(self) -> None:
         blocking, cut, result = self._blocking, self._cut, self._spec.terms.result
         stage = sum(math.prod(box.shape) * box.buffer.element_bytes for box in self._boxes.values())
-        room = self._target.shared_bytes // max(blocking.resident, 1) - _BARRIER_BYTES
-        room -= blocking.stages * stage if blocking.resident else 0
+        # A block that ends after one tile stores through the memory that its loads came through.
+        room = blocking.stages * stage
+        if self._is_resident:
+            room = self._target.shared_bytes // blocking.resident - _BARRIER_BYTES - room
         others = [*self._batch, *([Part((self._spec.share,))] if self._spec.share else [])]
         for store in self._stores if not result.limits else ():
             needed = blocking.rows * blocking.columns * store.buffer.element_bytes
@@ -193,12 +202,13 @@ class _Writer:
             self._descriptors[key] = box.describe(source, is_factor=isinstance(key, _Factor))
         shares = spec.share.size if spec.share else 1
         tiles = tile_count(self._batch + cut.rows + cut.columns) * shares
-        is_resident = bool(self._boxes) and blocking.resident > 0
+        is_resident = self._is_resident
         most = blocking.resident * self._target.compute_units
         blocks = apply("min", tiles, most) if is_resident else tiles
         with self._each_tile(tiles, blocks if is_resident else None) as number:
             starts, fixed = self._locate(number)
-            self._finish(starts, fixed, self._sum(starts, fixed))
+            results = self._result_tile(starts, fixed)
+            self._finish(results, self._corner(starts, fixed), self._sum(starts, fixed))
 
         shape = "x".join(map(walks.describe, (cut.rows, cut.columns, cut.depth)))
         notes = [f"matrix tiles {shape}", f"{blocking.warps} warps", f"{blocking.stages} stages"]
@@ -221,9 +231,8 @@ class _Writer:
             yield source.assign("tl.program_id(0)", "block")
             return
         # Flattened, the next tile's loads start while this one's results are stored.
-        is_uniform = self._spec.share is None and not self._spec.extents and len(self._factors) == 2
         bounds = ("tl.program_id(0)", source.integer(tiles), source.integer(blocks))
-        with walks.loop(source, *bounds, f"flatten={is_uniform}") as number:
+        with walks.loop(source, *bounds, "flatten=True") as number:
             yield number
 
     def _locate(self, number: str) -> tuple[dict[Part, str], list[Span]]:
@@ -290,6 +299,8 @@ class _Writer:
                 [blocking.rows, blocking.depth] if is_left else [blocking.depth, blocking.columns]
             )
             sides[is_left] = Tile(source, shape, [*fixed, *spans], frozenset(self._values()))
+            # One row, loaded for each of the tile's, can go through the pipeline as the rest does.
+            sides[is_left].repeats_loads = is_left and not spec.rows
         shape = [blocking.rows, blocking.columns]
         accumulator = spec.terms.accumulator
         totals = [matrix_units.start_total(source, shape, accumulator) for _ in self._factors[1:]]
@@ -348,17 +359,37 @@ class _Writer:
             name = source.assign(f"tl.where({' & '.join(real)}, {name}, tl.zeros_like({name}))")
         return name
 
-    def _finish(self, starts: dict[Part, str], fixed: list[Span], totals: list[str]) -> None:
-        spec, source, cut = self._spec, self._source, self._cut
-        shape, spans = [self._blocking.rows, self._blocking.columns], list(fixed)
+    def _result_tile(self, starts: dict[Part, str], fixed: list[Span]) -> Tile:
+        """The epilogue's tile, with those loads issued that there are registers to wait in."""
+        blocking, cut = self._blocking, self._cut
+        shape, spans = [blocking.rows, blocking.columns], list(fixed)
         for dim, walk in enumerate((cut.rows, cut.columns)):
             spans += self._spans(walk, starts, dim, vector_width(walk[-1].axes, self._accesses))
-            if not walk[-1].axes:
+            shape[dim] = shape[dim] if walk[-1].axes else 1
+        tile = Tile(self._source, shape, spans, self._precise)
+        values = [store.value for store in self._stores]
+        loads = [value for value in postorder(values) if value.op == "load" and value.axes]
+        streams = [value for value in loads if value.axes == self._spec.terms.result.axes]
+        sums = (
+            math.prod(shape) * (len(self._factors) - 1) // (blocking.warps * self._target.warp_size)
+        )
+        early: list[Value] = []
+        if sums <= 32 and len(loads) <= 3:
+            early = loads
+        elif sums <= 64 and declared(tile_count(cut.depth)) <= 4:
+            early = [value for value in streams if value.attr[0].element_bytes <= 2][:1]
+        if self._target.kind == "cuda" and not self._is_resident:
+            tile.prepare(values, early.__contains__)
+        return tile
+
+    def _finish(self, tile: Tile, corner: Tile, totals: list[str]) -> None:
+        spec, source = self._spec, self._source
+        for dim, length in enumerate((self._blocking.rows, self._blocking.columns)):
+            if tile.shape[dim] == 1:
                 # Every line of the tile along this dim holds the same sums.
-                first = f"{arange(shape[dim], dim, 2)} == 0"
+                first = f"{arange(length, dim, 2)} == 0"
                 kept = (f"tl.sum(tl.where({first}, {name}, 0), {dim}, True)" for name in totals)
-                totals, shape[dim] = [source.assign(each, "total") for each in kept], 1
-        tile = Tile(source, shape, spans, self._precise)
+                totals = [source.assign(each, "total") for each in kept]
         for anchor, name in enumerate(totals):
             tile.names[total(anchor, spec.terms.result, spec.terms.accumulator)] = name
         values = {store: tile.value(store.value) for store in self._stores}
@@ -367,7 +398,5 @@ class _Writer:
         for store, value in values.items():
             if store in self._boxes:
                 value += ".to(tl.uint8)" * (store.buffer.data_type is DataType.BOOLEAN)
-                whole = source.assign(f"tl.broadcast_to({value}, {shape})")
-                self._boxes[store].store(
-                    self._descriptors[store], self._corner(starts, fixed), whole
-                )
+                whole = source.assign(f"tl.broadcast_to({value}, {tile.shape})")
+                self._boxes[store].store(self._descriptors[store], corner, whole)
