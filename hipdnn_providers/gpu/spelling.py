@@ -53,6 +53,12 @@ _FLOAT32 = {
     "exact_div": "tl.div_rn({0}, {1})",
     "sqrt": "tl.sqrt_rn({0})",
 }
+# log2(erfc(|x|)), fitted so that erf is within 1e-5 of itself. It falls for all x.
+_LOG_ERFC = (
+    "tl.abs({0}) * (-1.6278923 + tl.abs({0}) * (-0.91878774 + tl.abs({0}) * "
+    "(-0.14740724 + tl.abs({0}) * (0.02815429 - tl.abs({0}) * 0.0025007251))))"
+)
+_ROUGH_ERF = f"libdevice.copysign(1.0 - tl.exp2({_LOG_ERFC}), {{0}})"
 # Within a few float32 ulp, which rounding to 16 bits hides, in a fifth of the instructions.
 _FLOAT32_ROUGH = {
     **_FLOAT32,
@@ -61,6 +67,7 @@ _FLOAT32_ROUGH = {
     "sqrt": "tl.sqrt({0})",
     # Near zero the formula cancels, and the operand is within 4e-5 of the result.
     "tanh": "tl.where(tl.abs({0}) < 0.01, {0}, 1.0 - 2.0 / (tl.exp2({0} * 2.88539008) + 1.0))",
+    "erf": f"tl.where(tl.abs({{0}}) < 0.005, {{0}} * 1.1283792, {_ROUGH_ERF})",
 }
 
 

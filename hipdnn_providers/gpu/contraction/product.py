@@ -12,7 +12,7 @@ from hipdnn_plugin_sdk.launch import MAX_TENSOR_MAPS
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, Index
-from hipdnn_providers.compiler.ir import Value, postorder
+from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
 from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, always, index_value
 from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.gpu.contraction import matrix_units, walks
@@ -219,10 +219,20 @@ class _Writer:
             [blocks],
             blocking.warps,
             stages=blocking.stages,
+            options={"enable_reflect_ftz": True} if self._may_flush_subnormals() else None,
             nodes=self._kernel.nodes,
             strategy=", ".join(notes),
             bytes_moved=loaded.byte_count + self._accesses.byte_count,
         )
+
+    def _may_flush_subnormals(self) -> bool:
+        """Whether only exponentials would notice, which are four instructions each otherwise."""
+        values = [*self._values(), *postorder(store.value for store in self._stores)]
+        functions = [value for value in values if value.op in FLOAT_FUNCTIONS or value.op == "rem"]
+        are_rough = all(
+            f.op in ("erf", "exp", "tanh") and f not in self._precise for f in functions
+        )
+        return self._target.kind == "cuda" and bool(functions) and are_rough
 
     @contextlib.contextmanager
     def _each_tile(self, tiles: Size, blocks: "Size | None") -> Iterator[str]:

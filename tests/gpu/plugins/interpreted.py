@@ -89,7 +89,7 @@ def mend_interpreter():
         np.array([number], ml_dtypes.bfloat16).view(np.uint16), tl.bfloat16
     )
     interpreter.ReduceOps.generic_reduce = reduce_by_halves
-    same_names = "exp exp2 expm1 log log2 log1p sqrt tanh sin cos tan floor ceil fmod"
+    same_names = "exp exp2 expm1 log log2 log1p sqrt tanh sin cos tan floor ceil fmod copysign"
     functions = {name: getattr(np, name) for name in same_names.split()}
     functions |= {"nearbyint": np.rint, "pow": np.power, "erf": np.vectorize(math.erf)}
     for name, function in {**functions, "rsqrt": lambda x: 1 / np.sqrt(x)}.items():
