@@ -77,6 +77,16 @@ def narrow_cache(sketch):
     sketch.result(sketch.add(model.Sdpa, q=q, k=k, v=v, descale_k=descale, descale_v=descale).o)
 
 
+def odd_offsets(sketch):
+    """The second entry starts where no vector can be loaded, and the first where one can."""
+    dims = (2, 1, 20, 16)
+    offsets = sketch.tensor(
+        "offsets", (3, 1, 1, 1), DataType.INT32, values=np.reshape((0, 323, 643), (3, 1, 1, 1))
+    )
+    fields = {name: sketch.tensor(name, dims, ragged_offset=offsets) for name in "qkv"}
+    sketch.result(sketch.add(model.Sdpa, **fields).o, ragged_offset=offsets)
+
+
 def resized_training(sketch):
     sizes = (3, 2, 40, 40, 16)
     fields = {name: sketch.tensor(name, (3, 2, 40, 16)) for name in "qkv"}
@@ -125,6 +135,12 @@ ATTENTION = {
         _QUERY_TILES | _SPLIT | _OVERLAP,
     ),
     "ragged": (case(forward, _SIZES, io=HALF, ragged="elements", dropout="random"), _QUERY_TILES),
+    "odd offsets": (case(odd_offsets, io=HALF), _QUERY_TILES),
+    "shared draws": (case(forward, (2, 4, 5, 36, 16), (2, 2), dropout="random"), _QUERY_TILES),
+    "backward shared draws": (
+        case(backward, (2, 1, 20, 36, 16), io=HALF, ragged="elements", dropout="random"),
+        _ALL_TILES,
+    ),
     "ragged decoding": (
         case(forward, (2, 1, 1, 1, 16), io=HALF, ragged="tokens", padded=(1, 0, 1, 0)),
         {},

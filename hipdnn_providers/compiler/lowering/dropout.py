@@ -4,11 +4,12 @@ import math
 
 from hipdnn_backend.model import DataType
 from hipdnn_providers.compiler.index import Shape, flatten
-from hipdnn_providers.compiler.ir import Value, cast, where
-from hipdnn_providers.compiler.tensors import iota
+from hipdnn_providers.compiler.ir import Value, cast, const, where
+from hipdnn_providers.compiler.tensors import iota, view
 
 INT32, INT64 = DataType.INT32, DataType.INT64
 
+DRAW_WORDS = 4
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = 10
@@ -34,9 +35,18 @@ def _philox(counter: Value, offset: Value, seed: Value) -> tuple[Value, ...]:
 
 
 def is_kept(shape: Shape, probability: float, seed: Value, offset: Value) -> Value:
+    *rows, keys = shape
     place = iota(shape, lambda i: flatten(i, shape))
-    words = _philox(place >> 2, offset, seed)
-    is_odd, is_late = ((cast(place, INT32) & bit).differs(0) for bit in (1, 2))
-    word = where(is_late, where(is_odd, words[3], words[2]), where(is_odd, words[1], words[0]))
+    # Where rows hold whole draws, an emitter can see that neighbouring keys share one.
+    is_whole = isinstance(keys, int) and keys % DRAW_WORDS == 0
+    draws = (*rows, keys // DRAW_WORDS)
+    counter = iota(draws, lambda i: flatten(i, draws)) if is_whole else place >> 2
     # Flipping the sign bit turns the unsigned comparison into a signed one.
-    return (word ^ -_SIGN) >= min(math.floor(probability * 2**32), 2**32 - 1) - _SIGN
+    least = min(math.floor(probability * 2**32), 2**32 - 1) - _SIGN
+    bits = const(0, INT32)
+    for position, word in enumerate(_philox(counter, offset, seed)):
+        bits |= where((word ^ -_SIGN) >= least, const(1 << position, INT32), 0)
+    if is_whole:
+        bits = view(bits, shape, lambda i: [*i[:-1], i[-1] // DRAW_WORDS])
+        place = iota((keys,), lambda i: i[0])
+    return (bits & (const(1, INT32) << (cast(place, INT32) & (DRAW_WORDS - 1)))).differs(0)

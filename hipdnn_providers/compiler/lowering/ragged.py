@@ -6,7 +6,7 @@ from hipdnn_backend.model import TYPES, DataType, TensorSpec
 from hipdnn_plugin_sdk import Unsupported
 from hipdnn_plugin_sdk.sizes import Size, apply
 from hipdnn_providers.compiler import ir
-from hipdnn_providers.compiler.index import ZERO, Index, Lookup
+from hipdnn_providers.compiler.index import Index, Lookup
 from hipdnn_providers.compiler.ir import Value, cast, make, size_value, where
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.lowering.context import Lowering
@@ -61,13 +61,14 @@ def read_ragged(tensor: TensorSpec, lowering: Lowering, length: Value | None = N
     shape = (*buffer.shape, 1)[:4]
     buffer = replace(buffer, shape=(_OFFSET_LIMIT, *buffer.shape[1:]))
     memory = make("input", (), tensor.data_type, buffer.shape, buffer)
-    start = _offset(tensor, lowering)
-    if length is not None:
-        start = where(position(shape[2], 2) < length, start, -1)
-        memory = widen(memory) if is_code(tensor.data_type) else memory
-    entry = Index.of(Lookup(start))
-    fill = None if length is None else 0
-    return view(memory, shape, lambda i: [entry, *i[1:], ZERO][: tensor.rank], fill)
+    entry = Index.of(Lookup(_offset(tensor, lowering)))
+    whole = view(memory, shape, lambda i: [entry, *i[1:]][: tensor.rank])
+    if length is None:
+        return whole
+    row = position(shape[2], 2)
+    found = Index.of(Lookup(where(row < length, row, -1)))
+    whole = widen(whole) if is_code(tensor.data_type) else whole
+    return view(whole, shape, lambda i: [*i[:2], found, i[3]], fill=0)
 
 
 def write_rows(

@@ -5,14 +5,12 @@ That costs two products more than adding dq up with atomics would: each kernel m
 
 from dataclasses import dataclass, replace
 
-from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
-from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, product
 from hipdnn_providers.compiler.index import dense_strides
-from hipdnn_providers.compiler.kernel import AnchorKernel, Buffer
+from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.lowering.attention import AttentionAnchor, BiasGradient
-from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Rows
+from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Job, Rows
 from hipdnn_providers.gpu.attention.matrices import Matrices
 from hipdnn_providers.gpu.contraction import walks
 from hipdnn_providers.gpu.source import Draft
@@ -45,12 +43,12 @@ class _Backward(Blocks):
         return [f"{source.pointer(each)} + {start} + {queries.position}" for each in notes]
 
 
-def gradients(kernel: AnchorKernel, target: Target, knobs: Knobs) -> list[Draft]:
+def gradients(job: Job) -> list[Draft]:
     """The kernel for dq has do at hand, so it notes each query's shift and delta for the other.
 
     It does so for whole tiles, which the other can then read without masks.
     """
-    first, second = _Backward(kernel, "dq", target, knobs), _Backward(kernel, "dkdv", target, knobs)
+    first, second = _Backward(job, "dq"), _Backward(job, "dkdv")
     rows = first.tiling.rows
     second.tiling = replace(second.tiling, step=min(second.tiling.step, rows))
     shape = (first.batch_size, first.problem.heads, ceil_div(first.queries, rows) * rows)
@@ -63,7 +61,6 @@ def gradients(kernel: AnchorKernel, target: Target, knobs: Knobs) -> list[Draft]
 def _query_gradient(writer: _Backward, notes: list[Buffer]) -> Draft:
     source, matrices = writer.source, Matrices(writer)
     queries, key_head, blocks = writer.own_queries(source.assign("tl.program_id(0)", "block"), 1)
-    matrices.describe("kv", key_head)
     q, do = (matrices.held(matrices.of(port, queries)) for port in ("q", "do"))
     outer = writer.along(writer.entry, queries, settles=(*_SHARED, "first_key", "stop_key"))
     parts = matrices.tiles(matrices.of("delta", queries, DataType.FLOAT))
@@ -92,7 +89,6 @@ def _key_gradients(writer: _Backward, notes: list[Buffer]) -> Draft:
     block = source.assign("tl.program_id(0)", "block")
     key_head, place = writer.locate(block, problem.key_heads, tiles, last_first=False)
     keys = writer.rows(True, key_head, place, tiling.rows, 0)
-    matrices.describe(("q", "do"), key_head, problem.group)
     k, v = (matrices.held(matrices.of(port, keys)) for port in "kv")
     outer = writer.along(writer.entry, keys, settles=(*_SHARED, "first_query", "stop_query"))
     bounds = low, high, _, _ = writer.bounds(keys)
@@ -117,10 +113,10 @@ def _key_gradients(writer: _Backward, notes: list[Buffer]) -> Draft:
     return writer.draft(writer.batch_size * problem.key_heads * tiles, "attention's dk and dv")
 
 
-def bias_gradient(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
+def bias_gradient(job: Job) -> Draft:
     """A block owns a tile of the result, and loops over everything that is summed into it."""
-    assert isinstance(kernel.spec, BiasGradient)
-    writer, summed = _Backward(kernel, "dbias", target, knobs), kernel.spec.summed
+    assert isinstance(job.kernel.spec, BiasGradient)
+    writer, summed = _Backward(job, "dbias"), job.kernel.spec.summed
     source, lengths = writer.source, (writer.tiling.rows, writer.tiling.step)
     counts: list[Size] = [writer.batch_size, writer.problem.heads]
     counts += map(ceil_div, (writer.queries, writer.keys), lengths)
@@ -148,7 +144,7 @@ def bias_gradient(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
         writer.hide(tile, dscores, "0.0", keys, None)
         source.line(f"{total} += tl.where({queries.in_count}, {dscores}, 0.0)")
 
-    axes = kernel.epilogues[0].axes
+    axes = job.kernel.epilogues[0].axes
     spans, masks = [Span((axes[axis],), places[axis]) for axis in owned if axis < 2], []
     shape = [1 if dim + 2 in summed else length for dim, length in enumerate(lengths)]
     for dim, axis in enumerate(axes[2:]):
@@ -161,5 +157,7 @@ def bias_gradient(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
         size = source.integer(axis.size, multiple_of=width)
         masks.append(source.assign(f"{position} < {size}", "mask"))
         spans.append(Span((axis,), position, masks[-1], width, dim))
-    writer.run_epilogue(writer.tile(shape, spans), kernel.epilogues[0].stores, {0: total}, masks)
+    writer.run_epilogue(
+        writer.tile(shape, spans), job.kernel.epilogues[0].stores, {0: total}, masks
+    )
     return writer.draft(product(counts[axis] for axis in owned), "attention's dbias")

@@ -4,16 +4,26 @@ import contextlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import Knobs
-from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, known_factor
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, Index, Lookup
 from hipdnn_providers.compiler.ir import Value, make, postorder
-from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, always, load, rewrite
+from hipdnn_providers.compiler.kernel import (
+    AnchorKernel,
+    Operand,
+    Store,
+    always,
+    load,
+    rewrite,
+    substitute,
+)
 from hipdnn_providers.compiler.lowering.attention import MATRICES, AttentionAnchor
+from hipdnn_providers.compiler.lowering.dropout import DRAW_WORDS
 from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.gpu.attention.tiling import Problem, Role, choose_tiling, pieces
 from hipdnn_providers.gpu.source import VECTOR_BYTES, Draft, Source
@@ -30,12 +40,35 @@ def describe(spec: AttentionAnchor, operands: Sequence[Value | Operand]) -> Prob
     shapes = spec.named([(1, 1, 1, 1, *operand.shape)[-4:] for operand in operands])
     (batch, heads, queries, features), v = shapes["q"], shapes["v"]
     per_score = [shapes[port] for port in ("bias", "visible", "keep") if port in shapes]
+    key = spec.named(operands)["k"]
+    is_one_type = (key if isinstance(key, Value) else key.value).data_type is spec.product_type
     return Problem(
         *map(declared, (batch, heads, v[1], queries, v[2], features, v[3])),
         spec.product_type,
         4 * sum(1 not in shape[2:] for shape in per_score),
         shapes["stop_key"][2] != 1,
+        "key_count" not in shapes and spec.strided >= {"k", "v"} and is_one_type,
     )
+
+
+def loose_starts(kernel: AnchorKernel) -> dict[Value, int]:
+    """Ragged matrices' starts that may not allow vectors, each with the multiple that would."""
+    found = {}
+    stores = [store for each in kernel.epilogues.values() for store in each.stores]
+    values = [*(store.value for store in stores), *(each.value for each in kernel.operands[0])]
+    starts = [(s.buffer, s.value.args[1], 1) for s in stores if s.value.op == "placed"]
+    for buffer, offset in (value.attr for value in postorder(values) if value.op == "load"):
+        lookups = [(atom.value, n) for atom, n in offset.terms if isinstance(atom, Lookup)]
+        starts += [(buffer, *pair) for pair in lookups if buffer.is_ragged]
+    for buffer, start, factor in starts:
+        if start.op == "mul" and start.args[1].op == "const":
+            start, factor = start.args[0], start.args[1].attr
+        width = VECTOR_BYTES // buffer.element_bytes
+        multiple = width // math.gcd(width, known_factor(factor))
+        has_vectors = buffer.strides[3:] == (1,) and buffer.alignment % VECTOR_BYTES == 0
+        if multiple > 1 and has_vectors and all(axis.number == 0 for axis in start.axes):
+            found[start] = max(multiple, found.get(start, 1))
+    return found
 
 
 def placeholder(name: str, data_type: DataType) -> Value:
@@ -68,10 +101,19 @@ class Rows:
         return [head if self.has_heads else Span((axes[1],), self.head), rows]
 
 
+class Job(NamedTuple):
+    kernel: AnchorKernel
+    target: Target
+    knobs: Knobs
+    takes_aligned: bool | None = None
+    """If set, the launch takes only the batch entries whose `loose_starts` are aligned, or not."""
+
+
 class Blocks:
     """The writer of one kernel."""
 
-    def __init__(self, kernel: AnchorKernel, role: Role, target: Target, knobs: Knobs) -> None:
+    def __init__(self, job: Job, role: Role) -> None:
+        kernel, target, knobs, self._takes_aligned = job
         assert isinstance(kernel.spec, AttentionAnchor)
         self.kernel, self.spec, self.target = kernel, kernel.spec, target
         self.operands = self.spec.named(kernel.operands[0])
@@ -84,7 +126,7 @@ class Blocks:
         stores = [store for each in kernel.epilogues.values() for store in each.stores]
         self._precise = precise_values(stores).union(postorder(self._terms(_TERMS)))
         self._stored: list[Store] = []
-        self.notes: list[str] = []
+        self.notes: dict[str, None] = {}
 
     def _terms(self, ports: Iterable[str]) -> list[Value]:
         return [self.operands[port].value for port in ports if port in self.operands]
@@ -124,6 +166,8 @@ class Blocks:
         self.batch = batch
         span = Span((Axis(0, self.batch_size),), batch)
         self.entry = self.tile([1, 1], [span])
+        if self._takes_aligned is not None:
+            self._leave_others()
         # Of what lies in rows, only a ragged tensor's offset may be read before the length.
         starts = [arg for value in self._terms(_ROWS) for arg in value.args if value.op == "load"]
         others = self._terms(port for port in self.operands if port not in _ROWS)
@@ -138,6 +182,16 @@ class Blocks:
             self.counts[is_key] = (
                 self.entry.value(self.operands[port].value) if has_count else whole
             )
+
+    def _leave_others(self) -> None:
+        source, starts = self.source, loose_starts(self.kernel)
+        excess = " | ".join(f"{self.entry.value(start)} % {n}" for start, n in starts.items())
+        with source.block(f"if ({excess}) {'!=' if self._takes_aligned else '=='} 0"):
+            source.line("return")
+        for start, multiple in starts.items() if self._takes_aligned else ():
+            aligned = f"{self.entry.value(start)} // {multiple} * {multiple}"
+            self.entry.names[start] = source.assign(aligned, "aligned")
+        self.notes["aligned entries" if self._takes_aligned else "other entries"] = None
 
     def rows(
         self, is_key: bool, head: str, tile: str, length: int, dim: int, packed: int = 1
@@ -243,8 +297,35 @@ class Blocks:
     def keep(self, tile: Tile, queries: Rows, keys: Rows) -> str | None:
         if "keep" not in self.operands:
             return None
-        inside = f"{queries.in_count} & {keys.in_count}"
-        return self.source.assign(f"tl.where({inside}, {self.term(tile, 'keep')}, 0.0)", "keep")
+        value = self.operands["keep"].value
+        if any(part.op == "load" and part.axes for part in postorder([value])):
+            inside = f"{queries.in_count} & {keys.in_count}"
+            return self.source.assign(f"tl.where({inside}, {tile.value(value)}, 0.0)", "keep")
+        return self._drawn(tile, value, keys)
+
+    def _drawn(self, tile: Tile, keep: Value, keys: Rows) -> str:
+        """Random dropout, with each draw made once for all the keys that share it."""
+        if known_factor(self.keys) % DRAW_WORDS or self.keys == DRAW_WORDS:
+            return tile.value(keep)
+        source, draw, word = self.source, Axis(4, self.keys // DRAW_WORDS), Axis(5, DRAW_WORDS)
+        key = Index.of(draw) * DRAW_WORDS + Index.of(word)
+        keep = substitute(keep, {Axis(3, self.keys): key})
+        shape = list(tile.shape)
+        shape[keys.dim] //= DRAW_WORDS
+        number = f"{keys.start} // {DRAW_WORDS} + {arange(shape[keys.dim], keys.dim, 2)}"
+        drawing = tile.inside(Span((draw,), source.assign(number), dim=keys.dim), shape=shape)
+        tile = tile.inside(Span((draw, word), keys.position, dim=keys.dim))
+        own = source.assign(f"tl.broadcast_to({arange(shape[keys.dim], keys.dim, 2)}, {shape})")
+        repeated = [*shape[: keys.dim + 1], DRAW_WORDS, *shape[keys.dim + 1 :]]
+        mixed = (value for value in postorder([keep]) if word in value.axes)
+        for shared in dict.fromkeys(arg for value in mixed for arg in value.args):
+            if draw in shared.axes and word not in shared.axes:
+                whole = f"tl.broadcast_to({drawing.value(shared)}, {shape})"
+                # The gather moves nothing, but without it Triton would draw again for each copy.
+                once = f"tl.expand_dims(tl.gather({whole}, {own}, {keys.dim}), {keys.dim + 1})"
+                spread = f"tl.broadcast_to({once}, {repeated}).reshape({tile.shape})"
+                tile.names[shared] = source.assign(spread, "draws")
+        return tile.value(keep)
 
     @property
     def gain(self) -> float:

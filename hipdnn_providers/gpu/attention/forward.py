@@ -3,14 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
-from hipdnn_plugin_sdk import Knobs
 from hipdnn_providers.compiler.index import Axis, Shape
 from hipdnn_providers.compiler.ir import Value
-from hipdnn_providers.compiler.kernel import AnchorKernel
 from hipdnn_providers.compiler.lowering.attention import AttentionForward
-from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Rows, placeholder
+from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Job, Rows, placeholder
 from hipdnn_providers.gpu.attention.matrices import Matrices
 from hipdnn_providers.gpu.contraction import walks
 from hipdnn_providers.gpu.source import Draft
@@ -33,8 +30,8 @@ class SplitForward(AttentionForward):
 class Forward(Blocks):
     spec: AttentionForward
 
-    def __init__(self, kernel: AnchorKernel, target: Target, knobs: Knobs) -> None:
-        super().__init__(kernel, "forward", target, knobs)
+    def __init__(self, job: Job) -> None:
+        super().__init__(job, "forward")
         self._matrices = Matrices(self)
 
     def write(self) -> Draft:
@@ -42,7 +39,6 @@ class Forward(Blocks):
         splits = self.spec.splits if isinstance(self.spec, SplitForward) else 1
         block, share = self.split(source.assign("tl.program_id(0)", "block"), splits, "share")
         self._queries, self._key_head, blocks = self.own_queries(block, self.problem.packed)
-        self._matrices.describe("kv", self._key_head)
         self._q = self._matrices.held(self._matrices.score_factor("q", self._queries))
         self._tile = self.along(self.entry, self._queries, settles=self.spec.ports[3:])
         self._bounds = low, high, _, _ = self.bounds(self._queries, self.problem.packed)

@@ -16,7 +16,7 @@ from hipdnn_providers.compiler.lowering.attention import (
 from hipdnn_providers.compiler.lowering.context import Lowering
 from hipdnn_providers.compiler.tensors import Anchor, anchor, broadcast_to, reduce, view
 from hipdnn_providers.gpu.attention.backward import Gradients, bias_gradient, gradients
-from hipdnn_providers.gpu.attention.blocks import describe
+from hipdnn_providers.gpu.attention.blocks import Job, describe, loose_starts
 from hipdnn_providers.gpu.attention.forward import Forward, SplitForward
 from hipdnn_providers.gpu.attention.tiling import WIDEST_HEAD, key_splits
 from hipdnn_providers.gpu.main_loop import MainLoop
@@ -56,12 +56,15 @@ class AttentionLoop(MainLoop):
         return _combined(*parts) if splits > 1 else parts
 
     def emit(self, kernel: AnchorKernel) -> list[Draft]:
-        arguments = (kernel, self.target, self.knobs)
-        if isinstance(kernel.spec, AttentionForward):
-            return [Forward(*arguments).write()]
+        job = Job(kernel, self.target, self.knobs)
         if isinstance(kernel.spec, BiasGradient):
-            return [bias_gradient(*arguments)]
-        return gradients(*arguments)
+            return [bias_gradient(job)]
+        # Offsets that count elements nearly always allow vectors, but only the data can say so.
+        halves = (True, False) if loose_starts(kernel) else (None,)
+        jobs = [job._replace(takes_aligned=half) for half in halves]
+        if isinstance(kernel.spec, AttentionForward):
+            return [Forward(each).write() for each in jobs]
+        return [draft for each in jobs for draft in gradients(each)]
 
 
 def _combined(mixed: Value, peaks: Value, totals: Value) -> tuple[Value, ...]:

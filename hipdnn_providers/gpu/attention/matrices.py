@@ -1,6 +1,6 @@
 """Tiles of q, k, v and do, and their products."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hipdnn_backend.model import DataType
@@ -10,7 +10,7 @@ from hipdnn_providers.gpu.attention.blocks import Blocks, Rows
 from hipdnn_providers.gpu.attention.tiling import pieces
 from hipdnn_providers.gpu.contraction import walks
 from hipdnn_providers.gpu.contraction.descriptors import has_copy_engine
-from hipdnn_providers.gpu.source import VECTOR_BYTES
+from hipdnn_providers.gpu.source import VECTOR_BYTES, Described
 from hipdnn_providers.gpu.spelling import native_float8, register_type
 
 
@@ -27,51 +27,45 @@ class Matrix:
 class Matrices:
     def __init__(self, blocks: Blocks) -> None:
         self._blocks, self._source, self._operands = blocks, blocks.source, blocks.operands
-        self._described: dict[tuple[str, int], str] = {}
+        self._descriptors: dict[tuple[Described, tuple[int, ...]], str] = {}
 
-    def _can_describe(self, port: str) -> bool:
-        """Whether the copy engine can fetch a matrix. It knows nothing of lengths."""
-        blocks, operand = self._blocks, self._operands[port]
+    def _described(self, matrix: Matrix) -> Described | None:
+        """An operand as the copy engine sees it, if it can fetch these rows."""
+        blocks, operand = self._blocks, self._operands[matrix.port]
         strided, tiling = operand.strided, blocks.tiling
-        if not (tiling.uses_descriptors and has_copy_engine(blocks.target)) or tiling.chunk:
-            return False
-        has_count = ("key_count" if port in ("k", "v") else "query_count") in self._operands
-        if strided is None or has_count or strided.buffer.data_type is not blocks.spec.product_type:
-            return False
+        if not (tiling.uses_descriptors and has_copy_engine(blocks.target)) or strided is None:
+            return None
+        # It knows nothing of lengths, and would fetch what lies past them.
+        has_count = ("key_count" if matrix.rows.is_key else "query_count") in self._operands
+        if (
+            has_count
+            or matrix.rows.has_heads
+            or strided.buffer.data_type is not blocks.spec.product_type
+        ):
+            return None
+        dims = [dim for dim, size in enumerate(operand.shape) if dim > 1 or size != 1]
+        strides = tuple(strided.strides[dim] for dim in dims)
         per_vector = VECTOR_BYTES // strided.buffer.element_bytes
-        steps = (strided.offset, *strided.strides[:3])
-        is_aligned = all(known_factor(step) % per_vector == 0 for step in steps)
-        walked = strided.strides[1 if operand.shape[1] != 1 else 2 : 3]
-        is_matrix = strided.strides[3] == 1 and min(map(declared, walked)) > 0
-        return is_aligned and is_matrix and strided.buffer.alignment % VECTOR_BYTES == 0
+        is_aligned = all(known_factor(n) % per_vector == 0 for n in (strided.offset, *strides[:-1]))
+        is_matrix = strides[-1] == 1 and min(map(declared, strides)) > 0
+        if not (is_aligned and is_matrix and isinstance(strided.offset, int)):
+            return None
+        sizes = tuple(operand.shape[dim] for dim in dims)
+        described = Described(strided.buffer, strided.offset, sizes, strides)
+        return None if strided.buffer.alignment % VECTOR_BYTES else described
 
-    def describe(self, ports: Iterable[str], key_head: str, group: int = 1) -> None:
-        """Make tensor descriptors, where possible, for the matrices that a block streams.
-
-        Those have `group` heads for its key head.
-        """
-        source, blocks = self._source, self._blocks
-        for port in filter(self._can_describe, ports):
-            strided, shape = self._operands[port].strided, self._operands[port].shape
-            assert strided is not None
-            per_vector = VECTOR_BYTES // strided.buffer.element_bytes
-            offset, by_batch, by_head, by_row = (
-                source.integer(size, "stride", multiple_of=per_vector, is_wide=True)
-                for size in (strided.offset, *strided.strides[:3])
-            )
-            base = f"{offset} + {blocks.batch} * {by_batch} + {key_head} * {group} * {by_head}"
-            first = 0 if group > 1 else 1
-            sizes = ", ".join([str(group), source.integer(shape[2]), str(shape[3])][first:])
-            strides = ", ".join([by_head, by_row, "1"][first:])
-            for start, width in pieces(declared(shape[3])):
-                block = [1, blocks.tiling.step, width][first:]
-                fields = f"{source.pointer(strided.buffer)} + {base}, [{sizes}], [{strides}]"
-                name = source.assign(f"tl.make_tensor_descriptor({fields}, {block})", "descriptor")
-                member = f"{{head}} % {group}, " if group > 1 else ""
-                self._described[port, start] = (
-                    f"{name}.load([{member}{{start}}, {start}]).reshape({block[-2:]})"
-                )
-        blocks.notes += ["descriptors"] * bool(self._described)
+    def _fetch(self, matrix: Matrix, described: Described, start: int, length: int) -> str:
+        blocks, rows, shape = self._blocks, matrix.rows, self._operands[matrix.port].shape
+        outer = [
+            at for at, size in zip((blocks.batch, rows.head), shape, strict=False) if size != 1
+        ]
+        box = (*[1] * len(outer), rows.length, length)
+        if (described, box) not in self._descriptors:
+            self._descriptors[described, box] = self._source.descriptor(described, box)
+        blocks.notes["descriptors"] = None
+        place = ", ".join([*outer, rows.start, str(start)])
+        loaded = f"{self._descriptors[described, box]}.load([{place}]).reshape({list(box[-2:])})"
+        return self._source.assign(loaded, matrix.port)
 
     def of(self, port: str, rows: Rows, data_type: DataType | None = None) -> Matrix:
         """By default in the product type."""
@@ -97,9 +91,8 @@ class Matrices:
     def tiles(self, matrix: Matrix) -> list[str]:
         """A tile for each piece of the head, with 0 past the ends."""
         for start, length in () if matrix.tiles else pieces(self._features(matrix.port)):
-            if described := self._described.get((matrix.port, start)):
-                loaded = described.format(head=matrix.rows.head, start=matrix.rows.start)
-                matrix.tiles.append(self._source.assign(loaded, matrix.port))
+            if described := self._described(matrix):
+                matrix.tiles.append(self._fetch(matrix, described, start, length))
             else:
                 matrix.tiles.append(self._load(matrix, start, length))
         return matrix.tiles

@@ -41,6 +41,8 @@ class Problem:
     score_loads: int
     """Bytes that bias and dropout read for each score; Philox counts for its registers."""
     is_banded: bool
+    is_plain: bool
+    """Whether the matrices are whole, strided and of one type, as tensor descriptors need."""
 
     @property
     def group(self) -> int:
@@ -81,15 +83,29 @@ class Tiling:
     """If set, scores are summed this many features at a time, and no matrix stays in registers."""
 
 
+def _short_step(length: int) -> int:
+    """64, or 32 where that saves a tenth of the work."""
+    return 32 if -(-length // 32) * 11 < -(-length // 64) * 20 else 64
+
+
 def _hopper(problem: Problem, role: Role) -> Tiling:
-    width = problem.width
-    if role == "forward":
+    """Several small blocks to a unit beat one large one: each one's softmax hides the others'."""
+    width, is_plain = problem.width, problem.is_plain
+    step = _short_step(problem.queries if role == "dkdv" else problem.keys)
+    if role != "forward":
         if width <= 64:
-            return Tiling(64, 64, 4, 3)
-        return Tiling(128, 128 if width <= 128 else 64, 8, 3)
-    if width <= 128:
-        return Tiling(64, 64, 4, 3 if width <= 64 else 2)
-    return Tiling(64, 32, 4 if role == "dq" else 8, 2)
+            return Tiling(64, step, 4, 3)
+        if width <= 128:
+            is_light = role == "dq" or (is_plain and not problem.score_loads)
+            return Tiling(64, step if is_light else 32, 4, 2 if is_light else 3, is_plain)
+        return Tiling(64, 32, 4 if role == "dq" else 8, 2, is_plain)
+    if problem.queries * problem.packed <= 32:
+        return Tiling(32, 128 if width <= 64 else 64, 4, 4)
+    if width > 128:
+        return Tiling(128, 64, 8, 2, is_plain, overlaps=is_plain)
+    if width > 96 and is_plain and problem.keys >= 1024 and not problem.score_loads:
+        return Tiling(64, 128, 4, 1, uses_descriptors=True)
+    return Tiling(64, step, 4, 3)
 
 
 def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
