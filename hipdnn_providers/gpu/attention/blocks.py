@@ -43,17 +43,23 @@ def describe(spec: AttentionAnchor, operands: Sequence[Value | Operand]) -> Prob
     key = spec.named(operands)["k"]
     is_one_type = (key if isinstance(key, Value) else key.value).data_type is spec.product_type
     return Problem(
-        *map(declared, (batch, heads, v[1], queries, v[2], features, v[3])),
-        spec.product_type,
-        4 * sum(1 not in shape[2:] for shape in per_score),
-        shapes["stop_key"][2] != 1,
-        "key_count" not in shapes and spec.strided >= {"k", "v"} and is_one_type,
+        batch=declared(batch),
+        heads=declared(heads),
+        key_heads=declared(v[1]),
+        queries=declared(queries),
+        keys=declared(v[2]),
+        features=declared(features),
+        value_features=declared(v[3]),
+        product_type=spec.product_type,
+        score_loads=4 * sum(1 not in shape[2:] for shape in per_score),
+        is_banded=shapes["stop_key"][2] != 1,
+        is_plain="key_count" not in shapes and spec.strided >= {"k", "v"} and is_one_type,
     )
 
 
 def loose_starts(kernel: AnchorKernel) -> dict[Value, int]:
     """Ragged matrices' starts that may not allow vectors, each with the multiple that would."""
-    found = {}
+    found: dict[Value, int] = {}
     stores = [store for each in kernel.epilogues.values() for store in each.stores]
     values = [*(store.value for store in stores), *(each.value for each in kernel.operands[0])]
     starts = [(s.buffer, s.value.args[1], 1) for s in stores if s.value.op == "placed"]
