@@ -63,8 +63,10 @@ def say(text: str) -> None:
 
 
 def report_failure(label: str, facts: Facts, verbose: bool) -> None:
-    detail = facts.get("trace", facts["error"]) if verbose else " ".join(facts["error"].split())
-    print(f"FAILED {label}: {detail if verbose else detail[:400]}", file=sys.stderr, flush=True)
+    detail = " ".join(facts["error"].split())[:400]
+    if verbose:
+        detail = str(facts.get("trace", facts["error"]))
+    print(f"FAILED {label}: {detail}", file=sys.stderr, flush=True)
 
 
 def record(path: Path | None, results: object) -> None:

@@ -23,6 +23,7 @@ Job = Callable[[], Measure]
 """Compiles and checks something, and returns the function that times it."""
 
 MAX_WORKERS = 16
+OUT_OF_TIME = "out of time"
 _GRACE_SECONDS = 2.0
 
 
@@ -53,7 +54,7 @@ def _serve(
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
         except _OutOfTime:
-            facts = {"error": "out of time"}
+            facts = {"error": OUT_OF_TIME}
         except Exception as error:
             facts = {"error": f"{type(error).__name__}: {error}", "trace": traceback.format_exc()}
         try:
@@ -134,7 +135,7 @@ class Pool:
             collections.deque(self.prepare(deadline), maxlen=0)
         holder = next((worker for worker in self._workers if index in worker.prepared), None)
         if holder is None or time.monotonic() >= deadline:
-            return self._failures.get(index, {"error": "out of time"})
+            return self._failures.get(index, {"error": OUT_OF_TIME})
         holder.prepared.remove(index)
         self._send(holder, index, deadline)
         return self._receive(holder)

@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from benchmarks.pool import OUT_OF_TIME
+
 Row = Mapping[str, Any]
 
 OURS = "ours"
@@ -44,11 +46,15 @@ def summary(rows: list[Row]) -> str:
         timed = sum(time_of(row, OURS) is not None for row in rows)
         return f"{timed} of {len(rows)} rows timed, none beside a peer"
     text = f"{statistics.geometric_mean(ratios.values()):.2f}x the best peer"
-    for peers, title in ((["eager"], "eager"), (["inductor", "autotune"], "Inductor")):
-        if beside := [ratio for row in rows if (ratio := speedup(row, peers))]:
+    for labels, title in ((["eager"], "eager"), (["inductor", "autotune"], "Inductor")):
+        if beside := [ratio for row in rows if (ratio := speedup(row, labels))]:
             text += f", {statistics.geometric_mean(beside):.2f}x {title}"
     worst = min(ratios, key=ratios.__getitem__)
-    return f"{text} ({len(ratios)} of {len(rows)} rows); worst {ratios[worst]:.2f}x, {worst}"
+    text += f" ({len(ratios)} of {len(rows)} rows); worst {ratios[worst]:.2f}x, {worst}"
+    peers = (row["entries"].get(peer, {}) for row in rows for peer in PEER_TITLES)
+    if late := sum(facts.get("error") == OUT_OF_TIME for facts in peers):
+        text += f"; {late} peer entries ran out of time, which may flatter ours"
+    return text
 
 
 def number(value: float | None, digits: int = 1) -> str:

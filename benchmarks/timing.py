@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -126,7 +127,8 @@ class Machine:
 
 def _device_microseconds(call: Call, samples: int) -> float:
     """The median over back-to-back calls, after one that warms up."""
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(samples + 1)]
+    make_event: Any = torch.cuda.Event
+    events = [make_event(enable_timing=True) for _ in range(samples + 1)]
     for event in events:
         call()
         event.record()

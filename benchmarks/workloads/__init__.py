@@ -119,8 +119,8 @@ def _more_matmul(setup: Setup) -> Iterator[Workload]:
     yield matmul.matmul(setup, *setup.batched(3001, 1001, 777))
     yield matmul.matmul(setup, 384, 384, 64, *setup.batched(192))
     yield matmul.matmul_bias_gelu(setup, *setup.batched(3000, 5120, 1280))
-    yield matmul.moe(setup, 8, *setup.batched(8192), setup.pick(4096, 1024), 2048)
-    yield matmul.moe(setup, 64, *setup.batched(3000), setup.pick(1408, 352), 2048)
+    yield matmul.moe(setup, 8, setup.pick(8192, 512), setup.pick(4096, 1024), 2048)
+    yield matmul.moe(setup, 64, setup.pick(3000, 187), setup.pick(1408, 352), 2048)
     if setup.is_gpu:
         yield matmul.matmul_fp8(setup, 4096, 4096, 4096)
         yield matmul.matmul_fp8(setup, 48, 7168, 5120)

@@ -83,7 +83,7 @@ def sdpa_bwd(setup: Setup, dims: Dims, *, is_causal: bool = False) -> Workload:
         return {"dq": dq, "dk": dk, "dv": dv}
 
     def truth(q: Tensor, k: Tensor, v: Tensor, do: Tensor, **unused: Tensor) -> Tensors:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             q, k, v = (tensor.detach().requires_grad_() for tensor in (q, k, v))
             o = scaled_dot_product_attention(q, k, v, is_causal=is_causal)
             dq, dk, dv = torch.autograd.grad(o, (q, k, v), do)

@@ -126,7 +126,7 @@ def quantize(setup: Setup, rows: int, width: int, block: int) -> Workload:
     largest = TYPES[DataType.FP8_E4M3].largest
 
     def function(x: Tensor) -> Tensors:
-        blocks = x.float().unflatten(1, (-1, block))
+        blocks = x.float().view(x.shape[0], -1, block)
         scale = blocks.abs().amax(2, keepdim=True) / largest
         return {"y": (blocks / scale).to(torch.float8_e4m3fn), "scale": scale}
 

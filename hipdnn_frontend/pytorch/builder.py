@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch import fx
 
 from hipdnn_backend.model import DataType, Dims, axis_order, dense_strides
 from hipdnn_backend.model import PointwiseMode as Mode
@@ -57,6 +58,8 @@ class Builder:
         """How many results came before each. A view has its source's age."""
         self.float32_products: set[str] = set()
         """Which of "convolution" and "matmul" the graph does in float32."""
+        self.bound_for_outputs: set[fx.Node] = set()
+        self.unrounded: set[fx.Node] = set()
         self.node: Any = None
         """The FX node that is being lowered."""
         self.fresh: list[Tensor] = []
@@ -178,9 +181,8 @@ class Builder:
     def _adder(self, attributes: PointwiseAttributes) -> Any:
         def add_node(*arguments: Any) -> Tensor:
             *tensors, compute = arguments
-            return self.graph.pointwise(
-                *tensors, attributes=attributes.set_compute_data_type(compute)
-            )
+            tensors.append(attributes.set_compute_data_type(compute))
+            return self.graph.pointwise(*tensors)
 
         return add_node
 
@@ -229,7 +231,8 @@ class Builder:
 
     def conform(self, value: Value, like: torch.Tensor) -> Value:
         """Gives a lowering's result the type and shape that PyTorch's has."""
-        value, shape = self.rounded(value, like.dtype), tuple(like.shape)
+        dtype = torch.float32 if self.node in self.unrounded else like.dtype
+        value, shape = self.rounded(value, dtype), tuple(like.shape)
         if math.prod(value.shape) == math.prod(shape):
             return value.reshape(shape)
         return value.expand(shape)

@@ -83,7 +83,7 @@ def _multi_head_attention(
     else:
         operands = ((query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3))
         projected = tuple(map(functional.linear, *operands))
-    q, k, v = (each.unflatten(-1, (heads, width // heads)).transpose(1, 2) for each in projected)
+    q, k, v = (torch.unflatten(each, -1, (heads, -1)).transpose(1, 2) for each in projected)
     bias = None
     if mask is not None:
         is_hidden = mask.bool()[:, None, None] if mask_type == 1 else mask.bool()

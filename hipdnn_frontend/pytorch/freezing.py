@@ -24,8 +24,9 @@ def freeze(graph: fx.Graph, weights: Mapping[fx.Node, torch.Tensor]) -> Constant
     for node in nodes.calls(graph, aten._native_batch_norm_legit_no_training.default):
         _fold_batchnorm(node, known)
     for node in nodes.calls(graph, aten.convolution.default):
-        if node.args[1] in known:
-            node.update_arg(1, _add_constant(node, _packed(known[node.args[1]]), known))
+        weight: Any = node.args[1]
+        if weight in known:
+            node.update_arg(1, _add_constant(node, _packed(known[weight]), known))
     _merge_linear_layers(graph, known)
     constants = {}
     for node, value in known.items():
@@ -105,9 +106,8 @@ def _fold_batchnorm(node: fx.Node, known: Constants) -> None:
         return
     dtype = known[operands[0]].dtype
     wide = torch.promote_types(dtype, torch.float32)
-    weight, bias, scale, shift, mean, variance = (
-        None if operand is None else known[operand].to(wide) for operand in operands
-    )
+    values: list[Any] = [operand and known[operand].to(wide) for operand in operands]
+    weight, bias, scale, shift, mean, variance = values
     factor = (variance + node.args[6]).rsqrt() * (1 if scale is None else scale)
     weight = weight * factor.view(-1, *[1] * (weight.ndim - 1))
     bias = ((0 if bias is None else bias) - mean) * factor + (0 if shift is None else shift)

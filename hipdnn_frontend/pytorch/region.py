@@ -13,7 +13,7 @@ from torch import fx
 from hipdnn_backend.model import Dims
 from hipdnn_backend.model.tensor import DEFAULT_ALIGNMENT
 from hipdnn_frontend import CompiledGraph, FrontendError, Handle, Tensor, create_handle
-from hipdnn_frontend.pytorch import nodes
+from hipdnn_frontend.pytorch import hints, nodes
 from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.in_place import Sharing
 from hipdnn_frontend.pytorch.lowering import lower
@@ -121,7 +121,7 @@ class Region:
 
         def allocate(tensor: Tensor, like: torch.Tensor, strides: Dims) -> None:
             places[tensor] = len(layouts) + len(allocations)
-            options = {"dtype": like.dtype, "device": device}
+            options: dict[str, Any] = {"dtype": like.dtype, "device": device}
             allocations.append(
                 functools.partial(torch.empty_strided, tuple(like.shape), strides, **options)
             )
@@ -157,6 +157,8 @@ class Region:
 
     def _lower(self, layouts: Sequence[Layout]) -> tuple[Builder, dict[Any, Any]]:
         builder, values = Builder(), {}
+        builder.bound_for_outputs = hints.bound_for_outputs(self._part.body, self._part.outputs)
+        builder.unrounded = hints.unrounded(self._part.body, self._part.outputs)
         for position, (node, layout) in enumerate(zip(self._inputs, layouts, strict=True)):
             like = fake(node)
             is_host_scalar = like.device != self._part.device

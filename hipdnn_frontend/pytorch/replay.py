@@ -58,7 +58,8 @@ class Replayer:
         self, arrays: Sequence[torch.Tensor], workspace: torch.Tensor
     ) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        with _capturing, torch.cuda.stream(torch.cuda.Stream(self._device)):
+        stream = torch.cuda.Stream(self._device)  # type: ignore[no-untyped-call]
+        with _capturing, torch.cuda.stream(stream):
             graph.capture_begin(capture_error_mode="thread_local")
             try:
                 self._run.launch(arrays, workspace)

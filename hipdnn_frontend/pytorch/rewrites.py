@@ -84,7 +84,7 @@ def draw_masks_apart(graph: fx.Graph) -> None:
     A mask depends only on the shape and strides of its input, so a seed gives eager's.
     """
     for node in nodes.calls(graph, aten.native_dropout.default):
-        x, probability, is_training = node.args
+        x, (probability, is_training) = nodes.parent(node), node.args[1:]
         if is_training is False or not isinstance(probability, float) or nodes.is_symbolic(fake(x)):
             continue
         drawn = insert(node, node.target, _uninitialised(node, fake(x)), probability, is_training)

@@ -2,10 +2,14 @@
 
 import copy
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+LOOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU build of PyTorch")
 
 
 def random(*shape, dtype=torch.float32, grad=False):

@@ -6,10 +6,18 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tests.pytorch.helpers import DEVICE, assert_same, check, compiled, integers, random
-
-LOOSE = {"rtol": 1e-4, "atol": 1e-4}
+from tests.pytorch.helpers import (
+    DEVICE,
+    LOOSE,
+    assert_same,
+    check,
+    compiled,
+    integers,
+    needs_gpu,
+    random,
+)
 
 
 def special_values():
@@ -240,6 +248,17 @@ def test_attention(dtype):
     )
     tolerance = LOOSE if dtype == torch.float32 else {"rtol": 3e-2, "atol": 6e-2}
     check(function, q, k, v, is_visible, random(5, 7, dtype=dtype), **tolerance)
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
+def test_each_of_pytorchs_gpu_attention_operators(name):
+    def function(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    operands = [random(2, 2, 37, 64, dtype=torch.bfloat16, grad=True) for _ in "qkv"]
+    with sdpa_kernel(getattr(SDPBackend, name)):
+        check(function, *operands, rtol=3e-2, atol=6e-2)
 
 
 @pytest.mark.parametrize("norm_first", [False, True])

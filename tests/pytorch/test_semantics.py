@@ -11,10 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from hipdnn_frontend.pytorch import LeftoverError
-from tests.pytorch.helpers import DEVICE, assert_same, check, compiled, random
-
-LOOSE = {"rtol": 1e-4, "atol": 1e-4}
-needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU build of PyTorch")
+from tests.pytorch.helpers import DEVICE, LOOSE, assert_same, check, compiled, needs_gpu, random
 
 
 def conv_block():

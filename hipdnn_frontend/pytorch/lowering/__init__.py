@@ -27,7 +27,8 @@ __all__ = ["LOWERINGS", "lower"]
 def lower(builder: Builder, node: fx.Node, values: Mapping[fx.Node, Any]) -> Any:
     """Adds an FX node to the graph. Raises Unsupported if it has to stay in PyTorch."""
     builder.node, builder.fresh = node, []
-    arguments, keywords = fx.map_arg(node.args, values.get), fx.map_arg(node.kwargs, values.get)
+    given: Any = fx.map_arg((node.args, node.kwargs), values.get)
+    arguments, keywords = given
     if node.target is operator.getitem:
         results, position = arguments
         result = results[position]

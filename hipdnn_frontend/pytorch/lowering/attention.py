@@ -50,7 +50,7 @@ def forward(
     need(used <= {0, 1}, "its random state is used")
     attributes = _configure(hipdnn.SdpaAttributes(), builder, given).set_generate_stats(1 in used)
     o, stats = builder.graph.sdpa(q.full, k.full, v.full, attributes)
-    rows = stats and builder.result(stats, (*q.shape[:3], 1), wide_type([q]))
+    rows = builder.result(stats, (*q.shape[:3], 1), wide_type([q])) if stats else None
 
     def log_sum_exp() -> Value:
         # The memory-efficient operator pads its rows to a multiple of 32.
@@ -66,9 +66,8 @@ def backward(builder: Builder, *arguments: Any, **keywords: Any) -> list[Value]:
     need(all(user.args[1] < 3 for user in builder.node.users), "the mask's gradient is wanted")
     q, k, v = given["query"], given["key"], given["value"]
     stats = given["logsumexp"].narrow(2, 0, q.shape[2]).reshape((*q.shape[:3], 1))
-    gradients = builder.graph.sdpa_backward(
-        *(value.full for value in (q, k, v, given["out"], given["grad_out"], stats)),
-        _configure(hipdnn.SdpaBackwardAttributes(), builder, given),
-    )
+    attributes = _configure(hipdnn.SdpaBackwardAttributes(), builder, given)
+    o, do = given["out"].full, given["grad_out"].full
+    gradients = builder.graph.sdpa_backward(q.full, k.full, v.full, o, do, stats.full, attributes)
     pairs = zip(gradients, (q, k, v), strict=True)
     return [builder.result(tensor, like.shape, like.dtype, _BSHD) for tensor, like in pairs]

@@ -130,7 +130,9 @@ def _phase(builder: Builder) -> NormFwdPhase:
 
 def _row_results(rows: Value, y: hipdnn.Tensor, *statistics: hipdnn.Tensor | None) -> Results:
     result, shape = rows.builder.result, (*rows.shape[:-1], 1)
-    described = (tensor and result(tensor, shape, wide_type([rows])) for tensor in statistics)
+    described = (
+        result(tensor, shape, wide_type([rows])) if tensor else None for tensor in statistics
+    )
     return result(y, rows.shape, rows.dtype), *described
 
 
@@ -140,7 +142,9 @@ def _statistic(rows: Value, statistic: Value) -> hipdnn.Tensor:
 
 def _gradients(rows: Value, dx: hipdnn.Tensor, *parameters: hipdnn.Tensor | None) -> Results:
     result, shape = rows.builder.result, rows.shape[-1:]
-    described = (tensor and result(tensor, shape, wide_type([rows])) for tensor in parameters)
+    described = (
+        result(tensor, shape, wide_type([rows])) if tensor else None for tensor in parameters
+    )
     return result(dx, rows.shape, rows.dtype), *described
 
 

@@ -122,7 +122,8 @@ def _floor_correction(builder: Builder, rest: Value, divisor: Operand) -> Value:
 
 @lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode prims::div")
 def divide(builder: Builder, x: Value, other: Operand, rounding_mode: str | None = None) -> Value:
-    x, other = promoted(builder, x, other)
+    operands: list[Value] = promoted(builder, x, other)
+    x, other = operands
     is_float = result_type(builder).is_floating_point
     if rounding_mode is None and is_float:
         return x / other

@@ -23,7 +23,7 @@ from hipdnn_frontend.pytorch.value import Value, need, typed, wide_type
 
 @dataclass(frozen=True)
 class _Convolution:
-    """The three directions of one forward convolution. Results are channels-last."""
+    """The three directions of a convolution. Results that stay in the region are channels-last."""
 
     stride: Sequence[int]
     padding: Sequence[int]
@@ -37,7 +37,10 @@ class _Convolution:
         attributes.set_padding(per_axis(self.padding, count))
         attributes.set_dilation(per_axis(self.dilation, count))
         tensor = method(a.full, b.full, attributes)
-        return a.builder.result(tensor, shape, wide_type([a]), channels_last_order(a.rank))
+        order, node = channels_last_order(a.rank), a.builder.node
+        if node in a.builder.bound_for_outputs:
+            order = axis_order(node.meta["val"].stride())
+        return a.builder.result(tensor, shape, wide_type([a]), order)
 
     def forward(self, x: Value, w: Value, shape: Dims) -> Value:
         return self._add(x.builder.graph.conv_fprop, hipdnn.ConvFpropAttributes(), x, w, shape)
@@ -129,14 +132,16 @@ class _Pooling:
         shape, order = self._batched(pooled), axis_order(source.get_stride())
         return [
             builder.result(y, shape, x.dtype, order),
-            index and builder.result(index, shape, torch.int64, order),
+            builder.result(index, shape, torch.int64, order) if index else None,
         ]
 
     def backward(self, dy: Value, x: Value, index: Value | None = None) -> Value:
         shape = self._batched(dy.shape)
         attributes = self._configure(hipdnn.ResampleBwdAttributes(), x, dy.shape)
         source = dy.reshape(shape).full
-        dx = x.builder.graph.resample_bwd(source, attributes, index and index.reshape(shape).full)
+        dx = x.builder.graph.resample_bwd(
+            source, attributes, index.reshape(shape).full if index else None
+        )
         return x.builder.result(
             dx, self._batched(x.shape), x.dtype, axis_order(source.get_stride())
         )
