@@ -47,7 +47,7 @@ microseconds = 1000 * statistics.median(timing.elapsed_ms for _, timing in timin
 
 print(f"device   {run.handle.device.name}")
 print(f"engine   {run.engine_name}")
-for launch in run.report["launches"]:
+for launch in run.report()["launches"]:
     print(f"kernel   {launch['kernel']}: {len(launch['nodes'])} nodes, {launch['strategy']}")
 print(f"time     {microseconds:.1f} us for {'x'.join(map(str, image))} float32")
 print(f"error    {np.abs(y - expected).max():.1e} at most, against NumPy in float64")

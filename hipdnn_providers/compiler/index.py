@@ -6,9 +6,9 @@ There is no remainder: `i % n` is `i - n * (i // n)`, which lets a reshape of de
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
+from hipdnn_backend.lazy import cached_property
 from hipdnn_plugin_sdk.sizes import Size, declared, product
 
 if TYPE_CHECKING:

@@ -206,6 +206,14 @@ def rewrite(values: list[Value], change: Callable[[Value], Value]) -> list[Value
     return [new[value] for value in values]
 
 
+def replaced(values: list[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    """The values with others in place of some of their parts."""
+    new = dict(replacements)
+    for value in postorder(values, stop=replacements.__contains__):
+        new[value] = _rebuilt(value, new, {})
+    return [new[value] for value in values]
+
+
 def substitute(value: Value, axes: Mapping[Atom, Index]) -> Value:
     """The value with indices in place of some axes, none of which a varying fold runs over."""
     new: dict[Value, Value] = {}

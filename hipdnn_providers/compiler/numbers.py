@@ -67,7 +67,7 @@ def round_up(value: Value, data_type: DataType) -> Value:
         return convert(value, data_type)
     value = apply("min", value, info.largest)
     nearest = convert(value, data_type)
-    if info.bits >= 32 or data_type is DataType.FP8_E8M0:
+    if data_type is value.data_type or data_type is DataType.FP8_E8M0:
         return nearest
     wide = widen(nearest)
     power = bitcast(bitcast(wide, INT32) & (0xFF << _FRACTION_BITS), FLOAT)

@@ -34,7 +34,6 @@ BLOCKS_PER_UNIT = Knob(
 UNROLL = Knob(
     "triton.unroll", 0, "Tiles of a row that a block loads at a time", (0, 1, 2, 3, 4, 6, 8, 16)
 )
-STAGES = Knob("triton.stages", 0, "Depth of a loop's load pipeline", (0, 1, 2, 3, 4))
 EARLY_LAUNCH = Knob(
     "triton.early_launch",
     1,
@@ -42,7 +41,7 @@ EARLY_LAUNCH = Knob(
     (0, 1),
 )
 
-TILING_KNOBS = (TILE_OUTER, TILE_INNER, THREADS, BLOCKS_PER_UNIT, UNROLL, STAGES)
+TILING_KNOBS = (TILE_OUTER, TILE_INNER, THREADS, BLOCKS_PER_UNIT, UNROLL)
 
 
 def _attention_tiles(prefix: str, own: str, other: str) -> tuple[Knob, ...]:

@@ -1,7 +1,7 @@
 """Kernels with no main loop: maps, and folds whose rows are held, looped over or split."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import Knobs
@@ -9,67 +9,61 @@ from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load
+from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load, replaced
 from hipdnn_providers.compiler.moments import expand_moments
-from hipdnn_providers.compiler.tensors import fold_identity
+from hipdnn_providers.gpu.frame import Frame, Sweep, anything, is_load, values_of
 from hipdnn_providers.gpu.knobs import TILING_KNOBS
-from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Draft, Source
-from hipdnn_providers.gpu.spelling import literal, pattern, register_type
-from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
+from hipdnn_providers.gpu.source import Draft, Source
+from hipdnn_providers.gpu.tile import Span, Tile, precise_values
 from hipdnn_providers.gpu.tiling import Dim, choose_tiling, power_of_two
 
 # In longer rows, a second exchange between warps costs more than sampling for a shift.
-_LONGEST_TWO_PASS_ROW = 8192
+# Rows that span a batch are padded more, and their masks make each pass dearer.
+_LONGEST_TWO_PASS_ROW = {False: 8192, True: 256}
 
 
 def emit_loops(kernel: LoopKernel, target: Target, knobs: Knobs) -> list[Draft]:
-    writer = _Writer(kernel, target, knobs)
-    if not kernel.rows:
-        return [writer.map()]
-    if kernel.columns:
-        return writer.rows_and_columns()
-    if writer.tiling.is_held:
-        return [writer.held_rows()]
-    return [writer.looped_rows()] if writer.tiling.blocks == 1 else writer.split_rows()
+    return _Writer(kernel, target, knobs).drafts()
 
 
-def _is_load(value: Value) -> bool:
-    return value.op == "load"
-
-
-def _values(stores: Iterable[Store]) -> list[Value]:
-    return [store.value for store in stores]
-
-
-class _Partial:
-    """Workspace in which each block leaves its share of a value for a later launch."""
+class _Kept:
+    """Workspace in which a launch leaves a value for a later one."""
 
     def __init__(self, value: Value, axes: Sequence[Axis]) -> None:
         shape = tuple(axis.size for axis in axes) or (1,)
-        self._buffer = Buffer("partial", value.data_type, shape, dense_strides(shape))
-        self._offset = dot(coordinates_of(axes), self._buffer.strides[: len(axes)])
-        self.store = Store(self._buffer, self._offset, value, frozenset(axes))
-        self.loaded = load(self._buffer, self._offset)
+        buffer = Buffer("partial", value.data_type, shape, dense_strides(shape))
+        offset = dot(coordinates_of(axes), buffer.strides[: len(axes)])
+        varying = frozenset(axis for axis in axes if axis.size != 1)
+        self.store = Store(buffer, offset, value, varying)
+        self.loaded = load(buffer, offset)
+
+
+def _with_values(stores: Sequence[Store], new: Mapping[Value, Value]) -> tuple[Store, ...]:
+    pairs = zip(stores, replaced(values_of(stores), new), strict=True)
+    return tuple(replace(store, value=value) for store, value in pairs)
+
+
+def _needed(work: list[Value], known: Mapping[Value, Value]) -> list[Value]:
+    """The keys of `known` that computing `work` comes to."""
+    reached = [*work, *(arg for value in postorder(work, known.__contains__) for arg in value.args)]
+    return [value for value in dict.fromkeys(reached) if value in known]
 
 
 class _Writer:
-    def __init__(self, kernel: LoopKernel, target: Target, knobs: Knobs) -> None:
-        self._target, self._knobs = target, knobs
+    """Passes over the same data alternate in direction: what was read last is still cached."""
+
+    def __init__(
+        self, kernel: LoopKernel, target: Target, knobs: Knobs, *, is_reversed: bool = False
+    ) -> None:
+        self._target, self._knobs, self._is_reversed = target, knobs, is_reversed
         self._accesses = Accesses(kernel.stores)
-        self.tiling = tiling = choose_tiling(kernel, self._accesses, target, knobs)
+        self._tiling = tiling = choose_tiling(kernel, self._accesses, target, knobs)
         held = tiling.along.length * tiling.block.length * tiling.unroll
-        is_short = tiling.is_held and held <= _LONGEST_TWO_PASS_ROW
+        is_short = tiling.is_held and held <= _LONGEST_TWO_PASS_ROW[tiling.spans_batch]
         self._kernel = kernel = expand_moments(kernel, two_passes=is_short)
         self._precise = precise_values(kernel.stores)
-
-        roles = ["along", "block"] if tiling.block.axes else ["along"]
-        roles.insert(0 if tiling.is_along_inner else len(roles), "across")
-        if tiling.across.length == 1:
-            # A row's own values are then scalars, for which Triton has no layouts to convert.
-            roles.remove("across")
-        self._dims = {role: dim for dim, role in enumerate(roles)}
-        self._shape = [getattr(tiling, role).length for role in roles]
-        self._spare_axis = 1 + max((axis.number for axis in kernel.axes), default=0)
+        self._per_point = [s for s in kernel.stores if not s.axes.isdisjoint(kernel.rows)]
+        self._per_row = [store for store in kernel.stores if store not in self._per_point]
 
         # A row fold's stage is one more than that of the latest one it needs.
         self._depths: dict[Value, int] = {}
@@ -83,352 +77,266 @@ class _Writer:
                 depth += 1
             self._depths[value] = depth
 
-    def map(self) -> Draft:
-        tiling, source = self.tiling, self._source("map")
-        across = along = source.assign("tl.program_id(0)", "block")
-        tiles_along = ceil_div(tiling.along.size, tiling.along.length)
-        if tiling.across.axes:
-            across = source.divide(along, tiles_along)
-            along = source.assign(f"{along} - {across} * {source.integer(tiles_along)}", "block")
-        spans = self.span(source, "across", across), self.span(source, "along", along)
-        tile = Tile(source, self._shape, spans, self._precise)
-        tile.prepare(_values(self._kernel.stores), _is_load)
-        tile.store(self._kernel.stores)
-        return self._draft(source, [self._tiles_across * tiles_along], "map")
+        # Stores that need no last fold are made beside it, unless they could spoil a sample.
+        are_ready = all(self._depths[store.value] < len(self._stages) for store in self._per_point)
+        are_early = are_ready and not any(value.op == "saved" for value in self._depths)
+        self._early, self._late = (self._per_point, []) if are_early else ([], self._per_point)
 
-    def held_rows(self) -> Draft:
-        source = self._source("held_rows")
-        tile = self._tile(source)
-        self._fold_and_store(tile, self._pieces(tile), self._kernel.stores)
-        return self._draft(source, [self._tiles_across], "rows held on chip")
-
-    def looped_rows(self) -> Draft:
-        source = self._source("looped_rows")
-        tile = self._tile(source)
-        early, late, per_row = self._stores_by_pass()
-        work = [*(list(folds) for folds in self._stages), _values(late)]
-        work[-2] += _values(early)
-        following = _Pass(self, tile, work[0])
-        for stage, folds in enumerate(self._stages, 1):
-            totals = self._fold_pass(following, folds, early if folds is self._stages[-1] else [])
-            if work[stage]:
-                following = _Pass(self, tile, work[stage], is_reversed=bool(stage % 2))
-            self._finish_folds(tile, folds, totals)
-        if late:
-            self._store_pass(following, late)
-        tile.store(per_row)
-        return self._draft(source, [self._tiles_across], "rows in a loop")
-
-    def split_rows(self) -> list[Draft]:
-        """A launch for each stage of folds, then one for the stores.
-
-        Each begins by combining the blocks' earlier shares, always in the same order.
-        """
-        tiling = self.tiling
+    def drafts(self) -> list[Draft]:
+        tiling = self._tiling
+        if not self._kernel.rows:
+            return [self._map()]
+        if self._kernel.columns:
+            return self._rows_and_columns()
+        if tiling.is_held:
+            return [self._held_rows()]
+        if tiling.blocks == 1:
+            return [self._looped_rows()]
         # Half-full steps would only add shares to combine.
         steps = ceil_div(tiling.along.size, tiling.along.length * -(-tiling.unroll // 2))
-        shares = Axis(self._spare_axis, apply("min", steps, tiling.blocks))
-        if declared(shares.size) == 1:
-            return [self.looped_rows()]
-        early, late, per_row = self._stores_by_pass()
-        grid = [self._tiles_across, shares.size]
-        earlier: dict[Value, Value] = {}
-        drafts = []
-        for stage, folds in enumerate(self._stages):
-            source = self._source("split_rows")
-            stores = early if folds is self._stages[-1] else []
-            tile, work = self._tile(source), [*folds, *_values(stores)]
-            self._recall(tile, work, earlier)
-            sweep = _Pass(self, tile, work, shares, is_reversed=bool(stage % 2))
-            self._combine(tile, work, earlier, shares)
-            self._finish_folds(tile, folds, self._fold_pass(sweep, folds, stores))
-            share = Span((shares,), source.assign("tl.program_id(1)", "share"))
-            new = postorder(folds, stop=earlier.__contains__)
-            saved = {v: _Partial(v, tiling.across.axes) for v in new if v.op == "saved"}
-            partials = {v: _Partial(v, (shares, *tiling.across.axes)) for v in folds}
-            tile.inside(share).store([partial.store for partial in partials.values()])
-            tile.store([each.store for each in saved.values()], f"({share.position} == 0)")
-            earlier |= {value: each.loaded for value, each in saved.items()}
-            for value, each in partials.items():
-                earlier[value] = fold(value.attr[0], each.loaded, frozenset([shares]))
-            drafts.append(
-                self._draft(source, grid, "rows split", [*folds, *_values(stores)], stores)
-            )
+        shares = self._share_axis(apply("min", apply("max", steps, 2), tiling.blocks))
+        return self._combined_apart(shares) if tiling.combines_apart else self._split_rows(shares)
 
-        source = self._source("finish_rows")
-        tile, work = self._tile(source), _values(late + per_row)
-        self._recall(tile, work, earlier)
-        if late:
-            is_reversed = bool(len(self._stages) % 2)
-            sweep = _Pass(self, tile, _values(late), shares, is_reversed=is_reversed)
-        self._combine(tile, work, earlier, shares)
-        if late:
-            self._store_pass(sweep, late)
-        tile.store(per_row, "(tl.program_id(1) == 0)")
-        grid = grid if late else grid[:1]
-        return [
-            *drafts,
-            self._draft(source, grid, "shares combined", _values(late), late + per_row),
-        ]
+    def _map(self) -> Draft:
+        frame, stores = self._frame("map"), self._kernel.stores
+        source, per_row = frame.source, frame.tile_count("along")
+        blocks = frame.tile_count("across") * per_row
+        first = f"{source.integer(blocks)} - 1 - " if self._is_reversed else ""
+        across = along = source.assign(f"{first}tl.program_id(0)", "block")
+        if self._tiling.across.axes:
+            across = source.divide(along, per_row)
+            along = source.assign(f"{along} - {across} * {source.integer(per_row)}", "block")
+        tile = frame.tile(frame.span("across", across), frame.span("along", along))
+        tile.repeats_loads = False
+        tile.prepare(values_of(stores), is_load)
+        tile.store(stores)
+        return self._draft(frame, [blocks], "map")
 
-    def rows_and_columns(self) -> list[Draft]:
-        """Each block takes many held rows and folds across them too; a second kernel ends that."""
-        kernel, source = self._kernel, self._source("rows_and_columns")
-        folds = [v for v in kernel.values() if v.op == "fold" and v.attr[1] == kernel.columns]
-        stores = [store for store in kernel.stores if not store.axes.isdisjoint(kernel.columns)]
-        shares = Axis(self._spare_axis, apply("min", self.tiling.blocks, self._tiles_across))
-        outer = self._outermost(source, [])
-        columns = self._pieces(outer)
-        for column in columns:
-            column.prepare([*_values(stores), *folds], lambda _: True)
-        totals = [self._accumulators(source, folds) for _ in columns]
-        bounds = f"{source.integer(self._tiles_across)}, {source.integer(shares.size)}"
-        with self.loop(source, f"tl.program_id(0), {bounds}") as step:
-            across = self.span(source, "across", step)
-            tile = outer.inside(across)
-            pieces = [tile.inside(*column.spans) for column in columns]
-            for piece, column in zip(pieces, columns, strict=True):
-                piece.names.maps.append(column.names.maps[0])
-            self._fold_and_store(tile, pieces, stores, folds)
-            for piece, own in zip(pieces, totals, strict=True):
-                self._accumulate(piece, folds, own)
-        partials = {v: _Partial(v, (shares, *self.tiling.along.axes)) for v in folds}
-        share = Span((shares,), source.assign("tl.program_id(0)", "share"))
-        dims = [self._dims["across"]] if "across" in self._dims else []
-        for column, own in zip(columns, totals, strict=True):
-            column.names.update(zip(folds, column.reduce(folds, own, dims), strict=True))
-            column.inside(share).store([partial.store for partial in partials.values()])
-        first = self._draft(source, [shares.size], "rows held, columns folded alongside")
-
-        over_shares = frozenset([shares] if shares.size != 1 else [])
-
-        def combined(value: Value) -> Value:
-            if value not in partials:
-                return value
-            loaded = partials[value].loaded
-            return fold(value.attr[0], loaded, over_shares) if over_shares else loaded
-
-        rest = tuple(store for store in kernel.stores if store not in stores)
-        axes = (*over_shares, *self.tiling.along.axes)
-        second = LoopKernel(axes, rest, over_shares, nodes=kernel.nodes).rewritten(combined)
-        by_rule = {**self._knobs, **{each.name: 0 for each in TILING_KNOBS}}
-        return [first, *emit_loops(second, self._target, by_rule)]
-
-    @property
-    def _tiles_across(self) -> Size:
-        return ceil_div(self.tiling.across.size, self.tiling.across.length)
-
-    def _source(self, name: str) -> Source:
-        return Source(name, self._target, self._knobs)
-
-    def _draft(
-        self,
-        source: Source,
-        grid: list[Size],
-        strategy: str,
-        computed: Sequence[Value] | None = None,
-        stores: Sequence[Store] = (),
-    ) -> Draft:
-        """Without `computed`, the launch makes all of the kernel's stores."""
-        accesses = self._accesses if computed is None else Accesses(stores, computed)
-        pieces = f"{self.tiling.unroll} of " if self.tiling.unroll > 1 else ""
-        return source.draft(
-            grid,
-            self.tiling.threads // self._target.warp_size,
-            nodes=self._kernel.nodes,
-            strategy=f"{strategy}, {pieces}tile {'x'.join(map(str, self._shape))}",
-            bytes_moved=accesses.byte_count,
-            # Blocks that start beside a fold's, one to a unit, end up two to a unit.
-            releases_early=not self._kernel.rows,
-        )
-
-    def span(
-        self, source: Source, role: str, tile: str | None = None, dim: Dim | None = None
-    ) -> Span:
-        """The span of the `tile`-th tile along a dim; by default, of the first."""
-        dim = dim or getattr(self.tiling, role)
-        if not dim.axes:
-            return Span((), "0")
-        if tile is not None and dim.extent > LARGEST_NARROW_SIZE:
-            tile = f"tl.cast({tile}, tl.int64)"
-        if role not in self._dims:
-            return Span(dim.axes, source.assign(str(tile), role))
-        position = arange(dim.length, self._dims[role], len(self._shape))
-        if tile is not None:
-            position = f"{tile} * {dim.length} + {position}"
-        position = source.assign(position, role)
-        mask = f"{position} < {source.integer(dim.size, multiple_of=dim.width, key=dim)}"
-        return Span(dim.axes, position, source.assign(mask, "mask"), dim.width, self._dims[role])
-
-    def _tile(self, source: Source) -> Tile:
-        """This block's tile, but for its place along the rows."""
-        spans = self.span(source, "across", "tl.program_id(0)"), self.span(source, "block")
-        return self._outermost(source, spans)
-
-    def _outermost(self, source: Source, spans: Sequence[Span]) -> Tile:
-        tiling, tile = self.tiling, Tile(source, self._shape, spans, self._precise)
-        vectors = tiling.points // max(tiling.along.width, tiling.block.width)
-        tile.repeats_loads = tiling.is_along_inner and vectors <= tiling.threads
-        return tile
-
-    def _pieces(self, tile: Tile) -> list[Tile]:
-        """The tiles that together hold whole rows."""
-        places = (str(piece) if piece else None for piece in range(self.tiling.unroll))
-        return [tile.inside(self.span(tile.source, "along", place)) for place in places]
+    def _held_rows(self) -> Draft:
+        frame = self._frame("held_rows")
+        tile = frame.rows(values_of(self._kernel.stores))
+        self._fold_and_store(frame, tile, frame.held_pieces(tile), self._kernel.stores)
+        return self._draft(frame, [frame.tile_count("across")], "rows held on chip")
 
     def _fold_and_store(
-        self, tile: Tile, pieces: list[Tile], stores: Sequence[Store], others: Sequence[Value] = ()
+        self, frame: Frame, tile: Tile, pieces: list[Tile], stores: Sequence[Store]
     ) -> None:
-        work, across = [*_values(stores), *others], frozenset(self.tiling.across.axes)
-        per_point = [store for store in stores if not store.axes.isdisjoint(self._kernel.rows)]
+        work, across = values_of(stores), frozenset(self._tiling.across.axes)
 
         def is_stream(value: Value) -> bool:
             """Parameters along the row wait until they are used, since they hit the cache."""
-            return _is_load(value) and not (across and value.axes.isdisjoint(across))
+            return is_load(value) and not (across and value.axes.isdisjoint(across))
 
         for each in (tile, *pieces):
             each.prepare(work, is_stream)
         for folds in self._stages:
-            tile.prepare(folds, lambda _: True)
-            totals = [pieces[0].term(value) for value in folds]
-            totals = [tile.source.assign(total, "total") for total in totals]
+            tile.prepare(folds, anything)
+            totals = [frame.source.assign(pieces[0].term(value), "total") for value in folds]
             for piece in pieces[1:]:
-                self._accumulate(piece, folds, totals)
-            self._finish_folds(tile, folds, totals)
-        tile.prepare(work, lambda _: True)
-        for piece in pieces:
-            piece.store(per_point)
-        tile.store([store for store in stores if store not in per_point])
+                frame.accumulate(piece, folds, totals)
+            frame.finish(tile, folds, totals)
+        tile.prepare(work, anything)
+        for piece in [*pieces, frame.edges] if frame.edges else pieces:
+            piece.store([store for store in stores if store in self._per_point])
+        tile.store([store for store in stores if store not in self._per_point])
 
-    def _stores_by_pass(self) -> tuple[list[Store], list[Store], list[Store]]:
-        """Those made along with the last folds, those in a pass after them, and those of a row."""
-        kernel = self._kernel
-        per_point = [store for store in kernel.stores if not store.axes.isdisjoint(kernel.rows)]
-        per_row = [store for store in kernel.stores if store not in per_point]
-        are_ready = all(self._depths[store.value] < len(self._stages) for store in per_point)
-        if are_ready and not any(value.op == "saved" for value in self._depths):
-            return per_point, [], per_row
-        return [], per_point, per_row
+    def _looped_rows(self) -> Draft:
+        frame = self._frame("looped_rows")
+        tile = frame.rows(values_of(self._kernel.stores))
+        work = [*map(self._stage_work, self._stages), values_of(self._late)]
+        sweep = Sweep(frame, tile, work[0])
+        for stage, folds in enumerate(self._stages, 1):
+            totals = self._fold_pass(frame, sweep, folds)
+            if work[stage]:
+                sweep = Sweep(frame, tile, work[stage], is_reversed=bool(stage % 2))
+            frame.finish(tile, folds, totals)
+        if self._late:
+            self._store_pass(sweep)
+        if frame.edges:
+            frame.edges.store(self._per_point)
+        tile.store(self._per_row)
+        return self._draft(frame, [frame.tile_count("across")], "rows in a loop")
 
-    def _recall(self, tile: Tile, work: list[Value], earlier: dict[Value, Value]) -> None:
-        """Load the values that earlier launches saved."""
+    def _stage_stores(self, folds: list[Value]) -> list[Store]:
+        return self._early if folds is self._stages[-1] else []
+
+    def _stage_work(self, folds: list[Value]) -> list[Value]:
+        return [*folds, *values_of(self._stage_stores(folds))]
+
+    def _fold_pass(self, frame: Frame, sweep: Sweep, folds: list[Value]) -> list[str]:
+        totals = frame.totals(folds)
+        with sweep.steps() as groups:
+            for (piece,) in groups:
+                frame.accumulate(piece, folds, totals)
+                piece.store(self._stage_stores(folds))
+        return totals
+
+    def _store_pass(self, sweep: Sweep) -> None:
+        with sweep.steps() as groups:
+            for (piece,) in groups:
+                piece.store(self._late)
+
+    def _split_rows(self, shares: Axis) -> list[Draft]:
+        """A launch for each stage of folds, then one for the stores.
+
+        Each block begins by combining the earlier shares of its rows, always in the same order.
+        """
+        earlier: dict[Value, Value] = {}
+        drafts = [self._share_stage(stage, shares, earlier) for stage in range(len(self._stages))]
+        frame, stores = self._frame("finish_rows"), self._late + self._per_row
+        tile = self._recalling(frame, values_of(stores), earlier)
+        grid = [frame.tile_count("across")]
+        if self._late:
+            grid.append(shares.size)
+            is_reversed = bool(len(self._stages) % 2)
+            sweep = Sweep(
+                frame, tile, values_of(self._late), shares=shares, is_reversed=is_reversed
+            )
+        self._combine(frame, tile, values_of(stores), earlier, shares)
+        if self._late:
+            self._store_pass(sweep)
+        tile.store(self._per_row, "(tl.program_id(1) == 0)")
+        return [*drafts, self._draft(frame, grid, "shares combined", Accesses(stores))]
+
+    def _share_stage(self, stage: int, shares: Axis, earlier: dict[Value, Value]) -> Draft:
+        """Leave each block's share of a stage's folds, and enter in `earlier` how to read them."""
+        frame, folds = self._frame("split_rows"), self._stages[stage]
+        work, across = self._stage_work(folds), self._tiling.across.axes
+        tile = self._recalling(frame, work, earlier)
+        is_reversed = bool(stage % 2) != self._is_reversed
+        sweep = Sweep(frame, tile, work, shares=shares, is_reversed=is_reversed)
+        self._combine(frame, tile, work, earlier, shares)
+        frame.finish(tile, folds, self._fold_pass(frame, sweep, folds))
+
+        share = Span((shares,), frame.source.assign("tl.program_id(1)", "share"))
+        new = postorder(folds, stop=earlier.__contains__)
+        saved = {value: _Kept(value, across) for value in new if value.op == "saved"}
+        partials = {value: _Kept(value, (shares, *across)) for value in folds}
+        tile.inside(share).store([each.store for each in partials.values()])
+        tile.store([each.store for each in saved.values()], f"({share.position} == 0)")
+        earlier |= {value: each.loaded for value, each in saved.items()}
+        earlier |= _combinations(partials, shares)
+        grid = [frame.tile_count("across"), shares.size]
+        return self._draft(frame, grid, "rows split", Accesses(self._stage_stores(folds), folds))
+
+    def _recalling(self, frame: Frame, work: list[Value], earlier: dict[Value, Value]) -> Tile:
+        """The block's tile, with the values that earlier launches saved."""
+        tile = frame.rows(work)
         for value in _needed(work, earlier):
             if value.op == "saved":
                 tile.names[value] = tile.value(earlier[value])
+        return tile
 
     def _combine(
-        self, tile: Tile, work: list[Value], earlier: dict[Value, Value], shares: Axis
+        self, frame: Frame, tile: Tile, work: list[Value], earlier: dict[Value, Value], shares: Axis
     ) -> None:
-        """Finish the folds of which earlier launches left shares."""
-        tile.prepare(work, _is_load)
+        tile.prepare(work, is_load)
         if folds := [value for value in _needed(work, earlier) if value.op == "fold"]:
-            dim = Dim((shares,), power_of_two(self.tiling.blocks))
-            lengths = {"across": self.tiling.across.length, "along": dim.length, "block": 1}
-            span = self.span(tile.source, "along", dim=dim)
-            combining = tile.inside(span, shape=[lengths[role] for role in self._dims])
+            dim = Dim((shares,), power_of_two(self._tiling.blocks))
+            lengths = {"across": self._tiling.across.length, "along": dim.length, "block": 1}
+            span = frame.span("along", dim=dim)
+            combining = tile.inside(span, shape=[lengths[role] for role in frame.dims])
             combining.fold([earlier[value] for value in folds])
             tile.names.update({value: combining.names[earlier[value]] for value in folds})
 
-    @contextlib.contextmanager
-    def loop(self, source: Source, bounds: str) -> Iterator[str]:
-        step = source.fresh("step")
-        with source.block(f"for {step} in tl.range({bounds}, num_stages={self.tiling.stages})"):
-            # The interpreter's loop variable is a plain int.
-            yield source.assign(f"{step} + tl.zeros([], tl.int32)", "step")
+    def _combined_apart(self, shares: Axis) -> list[Draft]:
+        """The first stage's shares; a small kernel for what follows from them; then the rest."""
+        kernel, across = self._kernel, self._tiling.across.axes
+        earlier: dict[Value, Value] = {}
+        first = self._share_stage(0, shares, earlier)
+        settled: dict[Value, Value] = {}
+        for value, depth in self._depths.items():
+            is_own = value in earlier or (depth == 1 and value.op != "fold")
+            if is_own and value.axes.isdisjoint(kernel.rows):
+                settled[value] = value
+        ready = [store for store in self._per_row if self._depths[store.value] <= 1]
+        made = ready + self._stage_stores(self._stages[0])
+        rest = [store for store in kernel.stores if store not in made]
+        kept = {value: _Kept(value, across) for value in _needed(values_of(rest), settled)}
+        stores = [*ready, *(each.store for each in kept.values())]
+        drafts = [first, *self._combining_kernel(stores, earlier, shares, across)]
+        if rest:
+            stores_left = _with_values(rest, {value: each.loaded for value, each in kept.items()})
+            remainder = replace(kernel, stores=stores_left)
+            if len(self._stages) == 1 and not kernel.block:
+                remainder = replace(remainder, rows=frozenset())
+            knobs = self._knobs if remainder.rows else self._by_rule
+            is_reversed = not self._is_reversed
+            drafts += _Writer(remainder, self._target, knobs, is_reversed=is_reversed).drafts()
+        return drafts
 
-    def _accumulators(self, source: Source, folds: Sequence[Value]) -> list[str]:
-        def start(value: Value) -> str:
-            identity = literal(fold_identity(value.attr[0], value.data_type))
-            return f"tl.full({self._shape}, {identity}, {register_type(value.data_type)})"
+    def _combining_kernel(
+        self, stores: list[Store], reads: dict[Value, Value], shares: Axis, axes: Sequence[Axis]
+    ) -> list[Draft]:
+        rows = frozenset([shares])
+        kernel = LoopKernel((shares, *axes), _with_values(stores, reads), rows)
+        return emit_loops(replace(kernel, nodes=self._kernel.nodes), self._target, self._by_rule)
 
-        return [source.assign(start(value), "total") for value in folds]
+    def _rows_and_columns(self) -> list[Draft]:
+        """Each block takes many held rows and folds across them too; a second kernel ends that."""
+        kernel, frame = self._kernel, self._frame("rows_and_columns")
+        folds = [v for v in kernel.values() if v.op == "fold" and v.attr[1] == kernel.columns]
+        stores = [store for store in kernel.stores if not store.axes.isdisjoint(kernel.columns)]
+        work = [*values_of(stores), *folds]
+        tiles = apply("max", frame.tile_count("across"), 2)
+        shares = self._share_axis(apply("min", self._tiling.blocks, tiles))
+        outer = frame.tile()
+        columns = frame.held_pieces(outer)
+        for column in columns:
+            column.prepare(work, is_load)
 
-    def _accumulate(self, tile: Tile, folds: Sequence[Value], totals: Sequence[str]) -> None:
-        for value, total in zip(folds, totals, strict=True):
-            kind, axes = value.attr
-            step = pattern(kind, value.data_type).format(total, tile.value(value.args[0]))
-            if mask := tile.mask(axes):
-                # In this form the mask becomes the instruction's predicate.
-                step = f"tl.where({mask}, {step}, {total})"
-            tile.source.line(f"{total} = {step}")
+        def subdivide(tile: Tile) -> list[Tile]:
+            pieces = [tile.inside(*column.spans) for column in columns]
+            for piece, column in zip(pieces, columns, strict=True):
+                piece.names.maps.append(column.names.maps[0])
+            return pieces
 
-    def _finish_folds(self, tile: Tile, folds: list[Value], totals: list[str]) -> None:
-        dims = [dim for role, dim in self._dims.items() if role != "across"]
-        tile.names.update(zip(folds, tile.reduce(folds, totals, dims), strict=True))
+        sweep = Sweep(frame, outer, work, role="across", shares=shares, subdivide=subdivide)
+        totals = [frame.totals(folds) for _ in columns]
+        with sweep.steps() as groups:
+            for tile, *pieces in groups:
+                self._fold_and_store(frame, tile, pieces, stores)
+                for piece, own in zip(pieces, totals, strict=True):
+                    frame.accumulate(piece, folds, own)
+        partials = {value: _Kept(value, (shares, *self._tiling.along.axes)) for value in folds}
+        share = Span((shares,), frame.source.assign("tl.program_id(0)", "share"))
+        dims = [frame.dims["across"]] if "across" in frame.dims else []
+        for column, own in zip(columns, totals, strict=True):
+            column.names.update(zip(folds, column.reduce(folds, own, dims), strict=True))
+            column.inside(share).store([each.store for each in partials.values()])
+        first = self._draft(frame, [shares.size], "rows held, columns folded alongside")
+        rest = [store for store in kernel.stores if store not in stores]
+        reads = _combinations(partials, shares)
+        return [first, *self._combining_kernel(rest, reads, shares, self._tiling.along.axes)]
 
-    def _fold_pass(self, sweep: "_Pass", folds: list[Value], stores: list[Store]) -> list[str]:
-        totals = self._accumulators(sweep.tile.source, folds)
-        with sweep.steps() as pieces:
-            for piece in pieces:
-                self._accumulate(piece, folds, totals)
-                piece.store(stores)
-        return totals
+    @property
+    def _by_rule(self) -> Knobs:
+        return {**self._knobs, **{each.name: 0 for each in TILING_KNOBS}}
 
-    def _store_pass(self, sweep: "_Pass", stores: list[Store]) -> None:
-        with sweep.steps() as pieces:
-            for piece in pieces:
-                piece.store(stores)
+    def _share_axis(self, size: Size) -> Axis:
+        assert declared(size) > 1
+        return Axis(1 + max(axis.number for axis in self._kernel.axes), size)
+
+    def _frame(self, name: str) -> Frame:
+        return Frame(Source(name, self._target, self._knobs), self._tiling, self._precise)
+
+    def _draft(
+        self, frame: Frame, grid: list[Size], strategy: str, accesses: Accesses | None = None
+    ) -> Draft:
+        tiling = self._tiling
+        pieces = f"{tiling.unroll} of " if tiling.unroll > 1 else ""
+        return frame.source.draft(
+            grid,
+            tiling.threads // self._target.warp_size,
+            nodes=self._kernel.nodes,
+            strategy=f"{strategy}, {pieces}tile {'x'.join(map(str, frame.shape))}",
+            bytes_moved=(accesses or self._accesses).byte_count,
+            # Blocks that start beside a loop's, one to a unit, end up two to a unit.
+            releases_early=frame.source.name in ("map", "held_rows"),
+        )
 
 
-def _needed(work: list[Value], earlier: dict[Value, Value]) -> list[Value]:
-    reached = [*work, *(arg for v in postorder(work, earlier.__contains__) for arg in v.args)]
-    return [value for value in dict.fromkeys(reached) if value in earlier]
-
-
-class _Pass:
-    """A loop along the rows whose loads run one step ahead.
-
-    Making it issues the first step's, so that what is emitted before `steps` hides their latency.
-    Passes alternate in direction, since what was read last is likeliest to be in the cache.
-    """
-
-    def __init__(
-        self,
-        writer: _Writer,
-        tile: Tile,
-        work: list[Value],
-        shares: Axis | None = None,
-        *,
-        is_reversed: bool = False,
-    ) -> None:
-        self.tile = tile
-        self._writer, self._work, self._is_reversed = writer, work, is_reversed
-        source, along = tile.source, writer.tiling.along
-        self._count = source.integer(ceil_div(along.size, along.length), "tiles")
-        self._first = "tl.program_id(1)" if shares else "0"
-        self._spacing = source.integer(shares.size, "shares") if shares else "1"
-        tile.prepare(work, _is_load)
-        first = source.assign(f"{self._first} + tl.zeros([], tl.int32)", "step")
-        self._loaded = self._fetch(first, _is_load)
-
-    def _pieces(self, step: str) -> list[Tile]:
-        source, pieces = self.tile.source, []
-        for piece in range(self._writer.tiling.unroll):
-            place = source.assign(f"{step} + {piece} * {self._spacing}", "place")
-            ordered = f"{self._count} - 1 - {place}" if self._is_reversed else place
-            place = source.assign(f"tl.where({place} < {self._count}, {ordered}, {self._count})")
-            pieces.append(self.tile.inside(self._writer.span(source, "along", place)))
-        return pieces
-
-    def _fetch(self, step: str, wanted: Callable[[Value], bool]) -> list[dict[Value, str]]:
-        loaded = []
-        for piece in self._pieces(step):
-            piece.prepare(self._work, wanted)
-            own = piece.names.maps[0].items()
-            loaded.append({v: name for v, name in own if isinstance(v, Value) and wanted(v)})
-        return loaded
-
-    @contextlib.contextmanager
-    def steps(self) -> Iterator[list[Tile]]:
-        source = self.tile.source
-        self.tile.prepare(self._work, lambda _: True)
-        stride = f"{self._writer.tiling.unroll} * {self._spacing}"
-        with self._writer.loop(source, f"{self._first}, {self._count}, {stride}") as step:
-            ahead = self._fetch(f"{step} + {stride}", self._loaded[0].__contains__)
-            pieces = self._pieces(step)
-            for piece, loaded in zip(pieces, self._loaded, strict=True):
-                piece.names.update(loaded.items())
-            yield pieces
-            for now, following in zip(self._loaded, ahead, strict=True):
-                for value, name in now.items():
-                    source.line(f"{name} = {following[value]}")
+def _combinations(partials: Mapping[Value, _Kept], shares: Axis) -> dict[Value, Value]:
+    """For each fold, the fold of its shares."""
+    over = frozenset([shares])
+    return {value: fold(value.attr[0], each.loaded, over) for value, each in partials.items()}

@@ -11,7 +11,7 @@ from hipdnn_plugin_sdk.sizes import Size, declared, product
 from hipdnn_providers.compiler.index import Atom, Axis, Index, Lookup, Quotient
 from hipdnn_providers.compiler.ir import Value, const, postorder
 from hipdnn_providers.compiler.kernel import Buffer, Store, always
-from hipdnn_providers.compiler.numbers import expand_cast, is_code
+from hipdnn_providers.compiler.numbers import expand_cast, is_code, unwiden
 from hipdnn_providers.compiler.tensors import fold_identity, index_type
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
 from hipdnn_providers.gpu.spelling import (
@@ -36,6 +36,11 @@ class Span:
     """Positions come in aligned runs of this many, which divides the contiguous axes' size."""
     dim: int | None = None
     """The tile's dim along which the position varies; None for a scalar."""
+    start: str | None = None
+    lanes: str | None = None
+    """If given, the position is the scalar `start` (or 0) plus this, a range from 0."""
+    aligns: Index | None = None
+    """An offset that `start` brings to a multiple of `width`, though neither is one."""
 
     @property
     def is_wide(self) -> bool:
@@ -56,6 +61,24 @@ def precise_values(stores: Iterable[Store]) -> frozenset[Value]:
 
     wide = (store.value for store in stores if not hides_digits(store.value.data_type))
     return frozenset(postorder(wide, stop=lambda value: hides_digits(value.data_type)))
+
+
+def _is_run(offset: Index, span: Span) -> bool:
+    """Whether the offset's own terms walk all of a span's axes as one."""
+    pairs = itertools.pairwise(span.axes)
+    return all(offset.factor(outer) == offset.factor(inner) * inner.size for outer, inner in pairs)
+
+
+def _filled_load(value: Value) -> Value | None:
+    """The load whose masked lanes a `where` only replaces with a constant, as the load can."""
+    if value.op != "where" or value.args[2].op != "const":
+        return None
+    condition, chosen, fill = value.args
+    loaded = unwiden(chosen)
+    info = TYPES[loaded.data_type]
+    if loaded.op != "load" or loaded.args[0] is not condition or info.bits < 16:
+        return None
+    return loaded if fill.attr in (0, -1, math.inf, -math.inf) else None
 
 
 def _is_fixed(value: Value) -> bool:
@@ -107,16 +130,24 @@ class Tile:
 
     def value(self, value: Value) -> str:
         """The variable that holds a value."""
-        for part in postorder([value], stop=self.names.__contains__):
+        for part in self._pending([value]):
             if (part is value or not _is_fixed(part)) and part not in self.names:
                 self.names[part] = self._emit(part)
         return self.names[value]
+
+    def _pending(self, values: Iterable[Value]) -> list[Value]:
+        """The parts not yet emitted, with a note of each load that is to fill its masked lanes."""
+        parts = list(postorder(values, stop=self.names.__contains__))
+        for part in parts:
+            if (loaded := _filled_load(part)) and loaded not in self.names:
+                self.names.setdefault((loaded, "fill"), literal(part.args[2].attr))
+        return parts
 
     def prepare(self, values: Iterable[Value], wanted: Callable[[Value], bool]) -> None:
         """Emit now the wanted parts of `values`, of those that this tile's spans settle."""
         own = {axis for span in self.spans for axis in span.axes}
         waiting: set[Value] = set()
-        for part in postorder(values, stop=self.names.__contains__):
+        for part in self._pending(values):
             is_pending = part.op in ("fold", "accumulator") or not own >= part.axes
             if is_pending or not waiting.isdisjoint(part.args):
                 waiting.add(part)
@@ -171,21 +202,18 @@ class Tile:
         names = [self.source.assign(f"tl.broadcast_to({term}, {self.shape})") for term in terms]
         if not dims:
             return names
-        # Neighbouring dims become one, so that threads exchange values once.
-        before, after = self.shape[: dims[0]], self.shape[dims[-1] + 1 :]
-        assert len(before) + len(dims) + len(after) == len(self.shape), (
-            "the dims are not neighbours"
-        )
-        if len(dims) > 1:
-            merged = [*before, math.prod(self.shape[dim] for dim in dims), *after]
-            names = [self.source.assign(f"tl.reshape({name}, {merged})") for name in names]
-        operands = names[0] if len(names) == 1 else f"({', '.join(names)})"
-        names = [self.source.fresh("folded") for _ in names]
-        self.source.line(f"{', '.join(names)} = tl.reduce({operands}, {dims[0]}, {combine})")
-        if not before and not after:
-            return names
-        subscript = ", ".join("None" if dim in dims else ":" for dim in range(len(self.shape)))
-        return [self.source.assign(f"{name}[{subscript}]", "folded") for name in names]
+        if len(dims) == len(self.shape) > 1:
+            # As one dim, threads exchange values once. Triton 3.6 reduces wrongly over the layout
+            # that a reshape which keeps the order leaves, so this one may reorder.
+            flat = f"[{math.prod(self.shape)}], can_reorder=True"
+            names = [self.source.assign(f"tl.reshape({name}, {flat})") for name in names]
+        is_total = len(dims) == len(self.shape)
+        for dim in [0] if is_total else dims:
+            operands = names[0] if len(names) == 1 else f"({', '.join(names)})"
+            names = [self.source.fresh("folded") for _ in names]
+            reduction = f"tl.reduce({operands}, {dim}, {combine}, keep_dims={not is_total})"
+            self.source.line(f"{', '.join(names)} = {reduction}")
+        return names
 
     def _once(self, key: Hashable, expression: Callable[[], str], hint: str) -> str:
         if key not in self.names:
@@ -196,7 +224,10 @@ class Tile:
         source = self.source
         match value.op:
             case "load":
-                return self._load(value)
+                fill = self.names.maps[0].get((value, "fill"))
+                return self._load(value, f", other={fill}" if fill else "")
+            case "where" if self._is_filled(value):
+                return self.value(value.args[1])
             case "index":
                 return source.assign(self._index(value.attr, value.data_type), "index")
             case "const":
@@ -234,6 +265,12 @@ class Tile:
             for arg in value.args
         ]
         return source.assign(spelled.format(*operands))
+
+    def _is_filled(self, where: Value) -> bool:
+        loaded = _filled_load(where)
+        # The note counts only in the scope that emitted the load.
+        scope = next((names for names in self.names.maps if loaded in names), {})
+        return loaded is not None and scope.get((loaded, "fill")) == literal(where.args[2].attr)
 
     @property
     def _width(self) -> int:
@@ -276,6 +313,16 @@ class Tile:
             f"{loaded} != 0" if buffer.data_type is DataType.BOOLEAN else loaded, "loaded"
         )
 
+    def offset(self, offset: Index) -> str:
+        """An offset's low 32 bits."""
+
+        def number(size: Size) -> str:
+            return self.source.integer(size, "stride")
+
+        return self.source.assign(
+            " + ".join([*self._terms(offset, number, False), number(offset.constant)])
+        )
+
     def address(self, buffer: Buffer, offset: Index, *, is_tensor: bool) -> str:
         """The offset's factors become parameters, so that the kernel serves other sizes."""
         is_wide = buffer.needs_wide_offsets
@@ -298,18 +345,26 @@ class Tile:
         def varying_part() -> str:
             return " + ".join(self._terms(offset, number, is_wide))
 
+        # Lanes that are added to the pointer last become the instructions' immediate offsets.
+        run = next((span for span in contiguous if span.lanes and _is_run(offset, span)), None)
+        if run:
+            offset = Index(tuple(t for t in offset.terms if t[0] not in run.axes), offset.constant)
         parts = (
-            [self._once((offset.terms, is_wide), varying_part, "offset")] if offset.terms else []
+            [self._once((offset.terms, is_wide, width), varying_part, "offset")]
+            if offset.terms
+            else []
         )
         if offset.constant != 0:
             parts.append(number(offset.constant))
+        if run and run.start:
+            parts.append(run.start)
         varying = (span for span in self.spans if span.dim is not None)
-        if is_tensor and all(offset.axes.isdisjoint(span.axes) for span in varying):
+        if is_tensor and not run and all(offset.axes.isdisjoint(span.axes) for span in varying):
             parts.append(f"tl.zeros({[1] * len(self.shape)}, tl.int32)")
-        pointer = self.source.pointer(buffer)
-        if len(parts) > 1:
-            return f"{pointer} + ({' + '.join(parts)})"
-        return " + ".join([pointer, *parts])
+        if run and run.aligns == offset:
+            parts = [f"tl.multiple_of({' + '.join(parts)}, {width})"]
+        parts = [f"({' + '.join(parts)})"] if len(parts) > 1 else parts
+        return " + ".join([self.source.pointer(buffer), *parts, *([str(run.lanes)] if run else [])])
 
     def _index(self, index: Index, data_type: DataType = DataType.INT32) -> str:
         """Coordinates, unlike offsets, have small fixed factors, which are written out."""

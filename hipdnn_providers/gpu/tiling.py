@@ -12,9 +12,9 @@ from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import HipdnnPluginException, Knobs, PluginStatus
 from hipdnn_plugin_sdk.sizes import Size, product
 from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Axis, volume
+from hipdnn_providers.compiler.index import Axis, Index, coordinates_of, flatten, volume
 from hipdnn_providers.compiler.kernel import LoopKernel
-from hipdnn_providers.gpu import knobs as knob
+from hipdnn_providers.gpu.knobs import TILING_KNOBS
 from hipdnn_providers.gpu.source import VECTOR_BYTES
 
 LONGEST_ROW_WITH_COLUMNS = 8192
@@ -28,7 +28,10 @@ _REGISTERS_IN_FLIGHT = 32
 _SHORTEST_TILE = 32
 # So far apart that batches of 2 to 20 meet at most three, the looped rows counted.
 _BATCH_ROW_CLASSES = (256, 4096, 16384)
+_SHORTEST_PEELED_ROW = 2048
 _SMALL_POINTS = 1 << 20
+_CACHED_BYTES = 2 << 20
+_LARGE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ class Tiling:
     block: Dim
     """The part of the rows that every tile has whole."""
     is_along_inner: bool
-    is_block_folded: bool = False
+    spans_batch: bool = False
+    """The rows are a channel's, over a batch and an image, and so vary widely."""
     threads: int = 128
     blocks: int = 0
     """How many share each row; or, with folds over the columns, all the rows.
@@ -74,7 +78,14 @@ class Tiling:
     The rules give it for each compute unit, and 0 for rows that are not split.
     """
     unroll: int = 1
-    stages: int = 1
+    full: int = 0
+    """How many of a held row's tiles are sure to lie within it."""
+    rows_ahead: int = 1
+    """With folds over the columns, the tiles of rows that a block loads at a time."""
+    combines_apart: bool = False
+    """Split rows' shares are combined by a kernel of their own, rather than by every block."""
+    row_start: Index | None = None
+    """For rows that start between vectors: their offset, which the first few elements round up."""
 
     @property
     def is_held(self) -> bool:
@@ -94,6 +105,8 @@ class _Load:
     bytes_per_point: int
     streams: int
     """The loads that bring new data at each point."""
+    row_parameters: int
+    """The other loads."""
     element_bytes: int
     """Of the widest stream."""
     words: int
@@ -104,7 +117,9 @@ class _Load:
     def block_points(self) -> int:
         """Enough to start few blocks, unless that leaves the device part idle."""
         wanted = _clamp(power_of_two(_BLOCK_BYTES // self.bytes_per_point), 1024, 8192)
-        return wanted if self.points >= 4 * self.units * wanted else 1024
+        if self.points >= 8 * self.units * wanted:
+            return wanted
+        return min(wanted, 4096) if self.points >= _SMALL_POINTS else 1024
 
     @property
     def held_points(self) -> int:
@@ -124,6 +139,7 @@ def _measure(kernel: LoopKernel, accesses: Accesses, target: Target) -> _Load:
         points,
         max(1, round(accesses.byte_count / points)),
         max(1, len(loads)),
+        len(accesses.all) - len(accesses.streams),
         max(loads, default=4),
         1 + any(value.data_type in wide_types for value in kernel.values()),
         target.compute_units,
@@ -166,36 +182,50 @@ def choose_tiling(kernel: LoopKernel, accesses: Accesses, target: Target, knobs:
     else:
         tiling = _row_dims(kernel, axes, accesses)
         if kernel.columns:
-            tiling = _rows_with_columns(tiling, load, target.shared_bytes)
+            tiling = _rows_with_columns(tiling, load)
+        elif tiling.is_along_inner:
+            tiling = _contiguous_rows(_peeled(tiling, accesses, load), load)
         else:
-            tiling = (_contiguous_rows if tiling.is_along_inner else _strided_rows)(tiling, load)
+            tiling = _strided_rows(tiling, load)
     tiling = _with_knobs(tiling, kernel, knobs)
     blocks = tiling.blocks * target.compute_units
-    if not kernel.columns:
-        # Each block combines all the shares of its rows in one tile.
-        most = 1 if tiling.is_held else max(1, 8192 // tiling.across.length)
-        blocks = _clamp(blocks // tiling.across.tiles, 1, most)
-    threads = _clamp(tiling.threads, target.warp_size, target.max_threads)
-    return replace(tiling, threads=threads, blocks=blocks)
+    if kernel.columns:
+        blocks = max(blocks, 2)
+    else:
+        blocks = 1 if tiling.is_held else max(1, blocks // tiling.across.tiles)
+    is_fixed = isinstance(tiling.along.size, int) and not tiling.spans_batch
+    # Peeling leaves the body short by up to two vectors, which may reach into one more tile.
+    uncertain = 1 if tiling.row_start is None else 2
+    is_tight = is_fixed and tiling.is_along_inner and tiling.along.tiles == tiling.unroll
+    return replace(
+        tiling,
+        threads=_clamp(tiling.threads, target.warp_size, target.max_threads),
+        blocks=blocks,
+        full=tiling.unroll - uncertain if is_tight else 0,
+        combines_apart=tiling.combines_apart or blocks * tiling.across.length > 4096,
+    )
 
 
 def _with_knobs(tiling: Tiling, kernel: LoopKernel, knobs: Knobs) -> Tiling:
-    outer, inner = (int(knobs[each.name]) for each in (knob.TILE_OUTER, knob.TILE_INNER))
+    outer, inner, threads, blocks, unroll = (int(knobs[each.name]) for each in TILING_KNOBS)
     across, along = (outer, inner) if tiling.is_along_inner else (inner, outer)
+    if tiling.row_start is not None:
+        across, along, blocks = 1, along and max(along, 2 * tiling.along.width), 0
     tiling = replace(
         tiling,
         across=tiling.across.cut(across) if across else tiling.across,
         along=tiling.along.cut(along) if along else tiling.along,
-        threads=int(knobs[knob.THREADS.name]) or tiling.threads,
-        blocks=int(knobs[knob.BLOCKS_PER_UNIT.name]) or tiling.blocks,
-        unroll=int(knobs[knob.UNROLL.name]) or tiling.unroll,
-        stages=int(knobs[knob.STAGES.name]) or tiling.stages,
+        threads=threads or tiling.threads,
+        blocks=blocks or tiling.blocks,
+        unroll=unroll or tiling.unroll,
     )
-    unroll = tiling.along.tiles if kernel.columns else tiling.unroll
-    if tiling.points * unroll > 4 * _HELD_VALUES or unroll > 32:
-        message = f"these knobs give a block {unroll} tiles of {tiling.points} points, too many"
+    if kernel.columns:
+        tiling = replace(tiling, unroll=tiling.along.tiles, rows_ahead=unroll or tiling.rows_ahead)
+    pieces = tiling.unroll * tiling.rows_ahead
+    if tiling.points * pieces > 2 * _HELD_VALUES or pieces > 32:
+        message = f"these knobs give a block {pieces} tiles of {tiling.points} points, too many"
         raise HipdnnPluginException(PluginStatus.BAD_PARAM, message)
-    return replace(tiling, unroll=unroll)
+    return tiling
 
 
 def _fill(extent: int, length: int) -> float:
@@ -228,10 +258,14 @@ def _map(axes: list[Axis], accesses: Accesses, load: _Load) -> Tiling:
         length = min(64, power_of_two(along.extent))
         return Tiling(across.cut(4096 // length), along.cut(length), Dim(()), True, threads=256)
     points = load.block_points
-    if along.width == 1 or load.streams > 4:
+    if (
+        along.width == 1
+        or load.streams > 4
+        or (runs and load.row_parameters > 1 and volume(inner) <= 1024)
+    ):
         points = min(points, 2048)
     length = _snug_length(along.extent, points if along.width > 1 else 256) if runs else points
-    threads = 128 if points == 1024 else 256
+    threads = 128 if points <= 2048 else 256
     return Tiling(across.cut(points // length), along.cut(length), Dim(()), True, threads=threads)
 
 
@@ -251,60 +285,65 @@ def _row_dims(kernel: LoopKernel, axes: list[Axis], accesses: Accesses) -> Tilin
         _dim(along, accesses),
         _dim(block, accesses).cut(power_of_two(volume(block))),
         is_along_inner,
-        is_block_folded=bool(kernel.block),
+        spans_batch=len(runs) > 1 and not kernel.block,
     )
 
 
-def _spans_batch(tiling: Tiling) -> bool:
-    """Whether the rows are a channel's, over a batch and an image, and so vary widely."""
-    return not tiling.is_block_folded and len(tiling.along.axes + tiling.block.axes) > 1
+def _peeled(tiling: Tiling, accesses: Accesses, load: _Load) -> Tiling:
+    """Long rows of an odd length have vectors too, once a few elements at either end are apart."""
+    along, streams = tiling.along, accesses.streams
+    is_plain = along.width == 1 and not tiling.spans_batch and not tiling.block.axes
+    is_long = along.extent >= _SHORTEST_PEELED_ROW and isinstance(along.size, int)
+    if not is_plain or not is_long or not _fills_device(tiling, load):
+        return tiling
+    offset = streams[0].offset
+    start = offset - flatten(coordinates_of(along.axes), [axis.size for axis in along.axes])
+    are_alike = all(a.offset == offset and a.buffer.alignment % VECTOR_BYTES == 0 for a in streams)
+    if not are_alike or offset.lookups or not start.axes.isdisjoint(along.axes):
+        return tiling
+    width = VECTOR_BYTES // min(access.buffer.element_bytes for access in streams)
+    return replace(tiling, along=replace(along, width=width), row_start=start)
 
 
-def _held(tiling: Tiling, block_points: int) -> Tiling:
-    """Rows in a few tiles each, so that a thread has about 32 elements and pads little."""
+def _fills_device(tiling: Tiling, load: _Load) -> bool:
+    return tiling.across.extent * 5 >= load.units * 3
+
+
+def _held(tiling: Tiling, block_points: int, per_thread: int = 32) -> Tiling:
+    """Rows in a few tiles each, so that a thread has many elements and pads little."""
     along, block = tiling.along, tiling.block.length
-    pieces = 4 if max(along.width, tiling.block.width) >= 8 else 8
+    pieces = _clamp(32 // max(along.width, tiling.block.width), 2, 8)
     length = max(power_of_two(-(-along.extent // pieces)), _SHORTEST_TILE // block, 1)
     unroll = -(-along.extent // length)
-    if _spans_batch(tiling):
+    if tiling.spans_batch:
         padded = next(size for size in _BATCH_ROW_CLASSES if along.extent * block <= size)
         length, unroll, block_points = max(1, padded // block // 4), 4, 2048
     elif along.extent * block <= 8:
         length, unroll = max(1, 8 // block), 1
-    row = length * unroll * block
-    rows = 1 << max(0, (block_points // row).bit_length() - 1)
-    tiling = replace(tiling, across=tiling.across.cut(rows), along=along.cut(length))
-    threads = _clamp(power_of_two(tiling.points * unroll // 32), 128, 1024)
+    rows = 1 << max(0, (block_points // (length * unroll * block)).bit_length() - 1)
+    across = tiling.across.cut(rows if tiling.row_start is None else 1)
+    tiling = replace(tiling, across=across, along=along.cut(length))
+    threads = _clamp(power_of_two(tiling.points * unroll // per_thread), 128, 1024)
     return replace(tiling, threads=threads, unroll=unroll)
 
 
-def _rows_with_columns(tiling: Tiling, load: _Load, shared_bytes: int) -> Tiling:
-    tiling = _held(tiling, 4096)
-    if tiling.along.length > 256:
-        # The totals across rows take registers too, so long rows get more threads.
-        length = min(tiling.along.length * 2, 4096)
+def _rows_with_columns(tiling: Tiling, load: _Load) -> Tiling:
+    tiling = _held(replace(tiling, spans_batch=False), 4096)
+    per_row = tiling.along.length * tiling.unroll
+    if per_row * load.words > 768:
+        # The totals across rows take registers too, so longer rows get more threads.
+        length = min(power_of_two(tiling.along.extent) // 2, 4096)
         tiling = replace(tiling, across=tiling.across.cut(1), along=tiling.along.cut(length))
-        tiling = replace(tiling, threads=length // 8 * load.words)
-    blocks = _clamp(512 // tiling.threads, 1, 2 if tiling.across.length > 1 else 4)
-    row_bytes = (
-        tiling.across.length
-        * tiling.along.tiles
-        * tiling.along.length
-        * load.streams
-        * load.element_bytes
-    )
-    # Two steps ahead wait in shared memory, where a unit has plenty of it.
-    has_room = shared_bytes >= max(2 * blocks * row_bytes, 1 << 17)
-    return replace(tiling, blocks=blocks, stages=3 if has_room else 1)
+        tiling = replace(tiling, threads=max(64, length // 8 * load.words))
+        return replace(tiling, blocks=_clamp(512 // tiling.threads, 1, 4))
+    return replace(tiling, blocks=2)
 
 
 def _contiguous_rows(tiling: Tiling, load: _Load) -> Tiling:
-    row = tiling.along.extent * tiling.block.length
-    fills_device = tiling.across.extent * 5 >= load.units * 3
-    if row <= min(
-        load.held_points, _HELD_VALUES if fills_device and not _spans_batch(tiling) else 16384
-    ):
-        return _held(tiling, load.block_points)
+    row, fills_device = tiling.along.extent * tiling.block.length, _fills_device(tiling, load)
+    longest = _HELD_VALUES if fills_device and not tiling.spans_batch else _BATCH_ROW_CLASSES[-1]
+    if row <= min(load.held_points, longest):
+        return _held(tiling, load.block_points, 32 if load.streams < 3 else 16)
     width = max(tiling.along.width, tiling.block.width)
     per_thread = max(width, 4)
     along = tiling.along.cut(max(1, 512 * per_thread // tiling.block.length))
@@ -320,16 +359,24 @@ def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
         columns = max(128, 128 * per_thread // block)
         tiling = replace(tiling, across=across.cut(columns), along=along.cut(1))
         return replace(tiling, unroll=max(2, 8 // load.streams))
-    sector = 32 // load.element_bytes
-    # Narrower tiles are better than splitting the rows, down to a sector for data that is small.
-    is_small = load.points * load.bytes_per_point <= 4 << 20 and along.extent <= 4096
-    choices = [4 * sector, 2 * sector, sector]
-    columns = next((n for n in choices if across.extent * 8 >= n * load.units * 7), None)
-    blocks = int(columns is None and not is_small)
-    columns = min(columns or (sector if is_small else 2 * sector), power_of_two(across.extent))
+    sector, byte_count = 32 // load.element_bytes, load.points * load.element_bytes
+    if byte_count <= _CACHED_BYTES and along.extent <= 4096:
+        # Too little for a second launch to pay: a block takes all of a sector's rows.
+        columns, threads, blocks = sector, 256, 0
+    elif byte_count <= _LARGE_BYTES:
+        # Narrow tiles leave each block few shares to combine.
+        columns, threads, blocks = 2 * sector, 256 if load.streams == 1 else 512, 1
+    else:
+        # Memory streams best in long runs, and beside so much data a third launch is cheap.
+        columns, threads, blocks = _snug_length(across.extent, 16 * sector), 512, 1
+    columns = min(columns, power_of_two(across.extent))
     per_thread = max(across.width, 4)
-    threads = 256 if is_small else 512
-    along = along.cut(max(1, threads * per_thread // (columns * block)))
-    unroll = load.unroll(per_thread, across.width)
-    tiling = replace(tiling, across=across.cut(columns), along=along)
-    return replace(tiling, threads=threads, blocks=blocks, unroll=unroll)
+    return replace(
+        tiling,
+        across=across.cut(columns),
+        along=along.cut(max(1, threads * per_thread // (columns * block))),
+        threads=threads,
+        blocks=blocks,
+        unroll=load.unroll(per_thread, across.width),
+        combines_apart=byte_count > _LARGE_BYTES,
+    )

@@ -109,6 +109,16 @@ def override_softmax(sketch: Sketch) -> None:
         sketch.resize({x: dims, y: dims})
 
 
+def odd_rows(sketch: Sketch, dims: Dims, in_place: bool = False) -> None:
+    """Long rows that start at every distance from a vector's boundary."""
+    x = sketch.tensor("x", dims)
+    y = sketch.result(norm.add_layernorm(sketch, x, training=True))
+    if in_place:
+        sketch.share(y, x)
+    else:
+        sketch.result(add_softmax(sketch, x, 1), "probabilities")
+
+
 def cases() -> Iterator[Case]:
     for draw in (
         batchnorm_add_relu,
@@ -125,6 +135,13 @@ def cases() -> Iterator[Case]:
         yield case(draw_rows, (7, 37), io=DataType.HALF, layout="padded")
         yield case(draw_rows, (517, 1024), io=DataType.BFLOAT16, size=Size.MEDIUM)
         yield case(draw_rows, (3, 70_016), size=Size.MEDIUM)
+    for io in (DataType.FLOAT, DataType.BFLOAT16):
+        yield case(odd_rows, (9, 2049), io=io, size=Size.MEDIUM)
+        yield case(odd_rows, (9, 4099), in_place=True, io=io, size=Size.MEDIUM)
+        for width in (2051, 40_003):
+            yield case(
+                odd_rows, (201, width), in_place=io is DataType.FLOAT, io=io, size=Size.MEDIUM
+            )
     yield from (case(softmax, (4, 9, 5), axis) for axis in (0, 1))
     yield from (case(chain, 6, size=Size.QUICK), case(chain, 60))
     yield from (case(draw_fixed, size=Size.QUICK) for draw_fixed in (causal_select, components))
