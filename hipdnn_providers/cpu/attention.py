@@ -31,8 +31,9 @@ from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.compiler.tensors import anchor
 from hipdnn_providers.cpu import elementary, operations, vectors
 from hipdnn_providers.cpu.epilogue import Block, Finisher, accumulators
-from hipdnn_providers.cpu.function import Draft, Function, Register, Variable
+from hipdnn_providers.cpu.function import Draft, Function, Variable
 from hipdnn_providers.cpu.point import Point, Supplier, supplier
+from hipdnn_providers.cpu.register import Register
 from hipdnn_providers.cpu.tile import Panels, Totals, choose_tile, fill
 from hipdnn_providers.cpu.walks import Cut, Range, digits, lanes_below, sweep, walk, whole
 
@@ -42,6 +43,8 @@ _LARGEST_HEAD = 1024
 _ROW_BLOCK = 96
 # Columns of a task: enough to pay for copying each block of rows, unless threads would idle.
 _MOST_COLUMNS, _LEAST_COLUMNS = 256, 64
+# Columns times features: what a task owns stays in the second-level cache.
+_MOST_OWNED = 1 << 15
 _TASKS_FOR_A_THREAD = 4
 
 
@@ -109,9 +112,12 @@ class _Pass:
         self._tile = tile = choose_tile(
             function.processor, self._kind, _ROW_BLOCK, declared(length)
         )
+        # Several registers at a time, for the latency of a softmax's chains.
+        self._lanes = tile.width & -tile.width
         heads = head.size if self._column is query else key_head.size
         even = declared(batch.size * heads * length) // (target.compute_units * _TASKS_FOR_A_THREAD)
-        self._cut = Cut.evenly(length, min(max(even, _LEAST_COLUMNS), _MOST_COLUMNS), tile.width)
+        most = min(_MOST_COLUMNS, _MOST_OWNED // max(map(self._length, "qv")))
+        self._cut = Cut.evenly(length, min(max(even, _LEAST_COLUMNS), most), tile.width)
         self._counts = [batch.size, heads, self._cut.count]
 
         entry, own_head, number = digits(function.task, self._counts)
@@ -131,7 +137,7 @@ class _Pass:
             self._live = self._span[0], self._span[1].at_most(stop)
 
     def forward(self) -> Draft:
-        function, tile, kind = self._function, self._tile, self._kind
+        function, lanes, kind = self._function, self._lanes, self._kind
         spec = self._kernel.spec
         assert isinstance(spec, AttentionForward)
         mixed = self._zeros("v")
@@ -146,9 +152,7 @@ class _Pass:
                 self._dots(keys, queries.panel(column), "k", rows, scores)
                 for vector, place in self._vectors(self._point, column):
                     held = [each.plus(column + place, kind) for each in (peaks, totals, scales)]
-                    old_peak, old_total = (
-                        vectors.load(each, kind, tile.lanes) for each in held[:2]
-                    )
+                    old_peak, old_total = (vectors.load(each, kind, lanes) for each in held[:2])
                     peak = Variable(old_peak)
                     for point, address in self._lines(vector, rows, scores, place):
                         value = point.knowing({dot: self._loaded(address)}).vector(score)
@@ -156,9 +160,9 @@ class _Pass:
                         peak.set(peak.get().at_least(value))
                     new_peak = peak.get()
                     shift = new_peak.equals(-math.inf).select(0, new_peak)
-                    total = Variable(function.constant(0, kind, tile.lanes))
+                    total = Variable(function.constant(0, kind, lanes))
                     for point, address in self._lines(vector, rows, scores, place):
-                        value = _exp(vectors.load(address, kind, tile.lanes) - shift)
+                        value = _exp(vectors.load(address, kind, lanes) - shift)
                         total.set(total.get() + value)
                         vectors.store(
                             address, point.knowing({weight: supplier(value)}).vector(mixing)
@@ -225,7 +229,7 @@ class _Pass:
         return accumulator(-1, number, (self._column, self._row), self._type)
 
     def _loaded(self, address: Register) -> Supplier:
-        return supplier(vectors.load(address, self._kind, self._tile.lanes))
+        return supplier(vectors.load(address, self._kind, self._lanes))
 
     def _score(self, dot: Value) -> Value:
         score = dot * self._terms["scale"]
@@ -285,7 +289,10 @@ class _Pass:
     def _steps(self, point: Point, *ports: str) -> Iterator[tuple[list[Block], Range, Register]]:
         """For each panel and block of rows: the ports' rows that it sees, and its first column."""
         function, tile = self._function, self._tile
-        for block in function.blocks(*self._rows_seen(point, self._live), _ROW_BLOCK):
+        start, end = self._rows_seen(point, self._live)
+        # Blocks have fixed edges, so that the tasks' sizes do not change a sum's order.
+        for edge, block_stop in function.blocks(start - start % _ROW_BLOCK, end, _ROW_BLOCK):
+            block = edge.at_least(start), block_stop
             copies = [self._copied(point, port, block) for port in ports]
             for columns in function.blocks(*self._live, tile.width):
                 first, stop = self._rows_seen(point, columns)
@@ -342,7 +349,7 @@ class _Pass:
 
     def _vectors(self, point: Point, column: Register) -> Iterator[tuple[Point, Register]]:
         """Those of a panel, each with its place in it."""
-        run, lanes, first = (self._column,), self._tile.lanes, self._live[0] + column
+        run, lanes, first = (self._column,), self._lanes, self._live[0] + column
         count = (self._live[1] - first).at_most(self._tile.width)
         with self._function.loop(0, count, lanes) as place:
             mask = lanes_below(count - place, lanes)

@@ -89,14 +89,11 @@ def matmul(
     spec: MatrixProduct, operands: Sequence[Value], lowering: Lowering, target: Target
 ) -> Value | None:
     rank, accumulator = len(spec.shape), spec.accumulator
-    if 1 in spec.shape[-2:] and any(
-        each.volume == declared(operands[0].shape[-1]) * declared(product(spec.shape))
-        for each in operands
-    ):
+    depth = operands[0].shape[-1]
+    if max(operand.volume for operand in operands) == declared(depth * product(spec.shape)):
         # Each element of the matrix is used once, so a reduction that streams it is best.
         return None
     sides = _Side(operands[0], rank - 2, rank - 1), _Side(operands[1], rank - 1, rank - 2)
-    depth = operands[0].shape[-1]
 
     def cycles(pair: tuple[_Side, ...]) -> float:
         left, right = pair

@@ -7,7 +7,7 @@ each coefficient rounded to float32 before the next was fitted.
 import math
 from collections.abc import Callable, Sequence
 
-from hipdnn_providers.cpu.function import Register
+from hipdnn_providers.cpu.register import Register
 from hipdnn_providers.cpu.vectors import any_lane, each_lane
 
 # (exp(r) - 1 - r) / r², for |r| up to ln(2) / 2.

@@ -32,4 +32,6 @@ class LlvmEngine(CompilingEngine):
         from hipdnn_providers.cpu.emit import draft_plan
         from hipdnn_providers.cpu.toolchain import link
 
-        return link(draft_plan(graph, dataclasses.replace(context.target, arch=knobs[ARCH_KNOB])))
+        return link(
+            draft_plan(graph, dataclasses.replace(context.target, arch=str(knobs[ARCH_KNOB])))
+        )

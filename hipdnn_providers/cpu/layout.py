@@ -21,6 +21,8 @@ from hipdnn_providers.cpu.walks import Cut
 _TASK_POINTS = 16384
 _LIGHT_OPERATIONS = 24
 _FUNCTION_OPERATIONS = 16
+# Past this, a second register's copy of the code would only cost compile time.
+_HEAVY_OPERATIONS = 256
 # Rows are split when there are too few of them to make this many tasks.
 _ENOUGH_TASKS = 16
 _MOST_SHARES = 64
@@ -122,7 +124,7 @@ def choose_layout(kernel: LoopKernel, target: Target) -> Layout:
     )
     # Several registers at a time hide a fold's latency and the loop's own instructions.
     lanes = width
-    most = width if not are_plain else width * (4 if operations <= 2 * _LIGHT_OPERATIONS else 2)
+    most = width if not are_plain else width * (4 if operations <= _HEAVY_OPERATIONS else 1)
     length = volume(inner)
     while lanes < most and (length >= 16 * lanes or length % (2 * lanes) == 0):
         lanes *= 2

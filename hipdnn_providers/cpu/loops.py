@@ -1,5 +1,6 @@
 """Kernels with no main loop, each as one launch: maps, and folds along or across rows."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
@@ -8,11 +9,11 @@ from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, product
 from hipdnn_providers.compiler.access import Access, Accesses
 from hipdnn_providers.compiler.index import Axis, volume
-from hipdnn_providers.compiler.ir import Value, postorder
+from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
 from hipdnn_providers.compiler.kernel import LoopKernel, Store
 from hipdnn_providers.compiler.tensors import fold_identity
 from hipdnn_providers.cpu import operations, vectors
-from hipdnn_providers.cpu.function import Draft, Function, Register, Variable
+from hipdnn_providers.cpu.function import Draft, Function, Variable
 from hipdnn_providers.cpu.layout import HELD_LENGTH, Layout
 from hipdnn_providers.cpu.point import (
     Point,
@@ -22,6 +23,7 @@ from hipdnn_providers.cpu.point import (
     supplier,
     values_of,
 )
+from hipdnn_providers.cpu.register import Register
 from hipdnn_providers.cpu.walks import (
     Cut,
     Held,
@@ -38,8 +40,10 @@ from hipdnn_providers.cpu.walks import (
 _SHORT_SUM = 64
 # How many rows a fold across them reads side by side.
 _ROW_GROUP = 8
-_CROSSED_TILE = (64, 128)
+_CROSSED_TILE = (128, 64)
 _MOST_STAGED = 16
+_LONGEST_KEPT_ROW = 65536
+_MOST_KEPT = 2
 
 
 def fold_stages(values: Iterable[Value], axes: frozenset[Axis]) -> list[list[Value]]:
@@ -55,6 +59,10 @@ def fold_stages(values: Iterable[Value], axes: frozenset[Axis]) -> list[list[Val
             depth += 1
         depths[value] = depth
     return stages
+
+
+def _kind(value: Value) -> str:
+    return operations.kind_of(value.data_type)
 
 
 def _identity(function: Function, fold: Value, lanes: int) -> Register:
@@ -127,17 +135,15 @@ class LoopWriter:
 
     def _hold(self, point: Point, values: Sequence[Value], span: Range) -> Point:
         """The point, with these values computed once for a span of the inner run."""
-        held = {
-            value: self._room(point, operations.kind_of(value.data_type), span) for value in values
-        }
+        held = {value: self._room(point, _kind(value), span) for value in values}
         if held:
             for vector in self._sweep(point, span):
                 for value, room in held.items():
                     room.set(vector, vector.value(value))
         return point.knowing({value: room.get for value, room in held.items()})
 
-    def _room(self, point: Point, kind: str, span: Range) -> Held:
-        return Held(point.function, kind, self._layout.inner, span[0], HELD_LENGTH)
+    def _room(self, point: Point, kind: str, span: Range, most: int = HELD_LENGTH) -> Held:
+        return Held(point.function, kind, self._layout.inner, span[0], most)
 
     def _map(self) -> Draft:
         layout, stores = self._layout, self._kernel.stores
@@ -159,7 +165,7 @@ class LoopWriter:
             for value in kernel.values()
             if value.op == "load"
             and layout.inner[-1] in value.axes
-            and Access(*value.attr, False).innermost == layout.crossed[-1]
+            and Access(value.attr[0], value.attr[1], False).innermost == layout.crossed[-1]
         ]
         down = Cut.evenly(length_of(layout.crossed), _CROSSED_TILE[0], function.processor.lanes)
         along = layout.inner_cut(_CROSSED_TILE[1])
@@ -224,9 +230,12 @@ class LoopWriter:
     def _one_row(
         self, row: Point, lines: Range, span: Range, last_pass: Callable[[Point], None]
     ) -> None:
-        for folds in self._stages:
+        for number, folds in enumerate(self._stages, 1):
             row = row.knowing({value: supplier(row.value(value)) for value in _saved(row, folds)})
-            row = row.knowing(self._fold_along(row, folds, lines, span))
+            later = [*itertools.chain(*self._stages[number:]), *values_of(self._per_point)]
+            kept = self._worth_keeping(row, folds, later, span)
+            row = row.knowing(self._fold_along(row, folds, lines, span, kept))
+            row = row.knowing({value: room.get for value, room in kept.items()})
         for line, _ in walk(row, self._layout.rows, lines):
             for vector in self._sweep(line, span):
                 last_pass(vector)
@@ -236,8 +245,24 @@ class LoopWriter:
                     vector.at(run, vector.position(run) + 1).prefetch(self._ahead)
         row.store(self._per_row)
 
+    def _worth_keeping(
+        self, row: Point, folds: list[Value], later: list[Value], span: Range
+    ) -> dict[Value, Held]:
+        """Room for the costly values of a pass that a later one needs, as a softmax's exp."""
+        layout = self._layout
+        if layout.rows or layout.row_length > _LONGEST_KEPT_ROW or len(self._stages) > _MOST_KEPT:
+            return {}
+        computed = {
+            value
+            for value in postorder(folds, row.given.__contains__)
+            if value.op in FLOAT_FUNCTIONS and not value.axes.isdisjoint(layout.inner)
+        }
+        reached = postorder(later, lambda value: value in row.given or value in folds)
+        shared = [value for value in reached if value in computed][-_MOST_KEPT:]
+        return {value: self._room(row, _kind(value), span, _LONGEST_KEPT_ROW) for value in shared}
+
     def _fold_along(
-        self, row: Point, folds: list[Value], lines: Range, span: Range
+        self, row: Point, folds: list[Value], lines: Range, span: Range, kept: dict[Value, Held]
     ) -> dict[Value, Supplier]:
         function, layout = row.function, self._layout
         starts = [_identity(function, fold, layout.lanes) for fold in folds]
@@ -246,6 +271,8 @@ class LoopWriter:
             for vector in self._sweep(line, piece):
                 if self._per_point and folds is self._stages[-1]:
                     vector.prefetch(self._written)
+                for value, room in kept.items():
+                    room.set(vector, vector.value(value))
                 for fold, total in zip(folds, totals, strict=True):
                     total.set(_combine(fold, total.get(), _term(vector, fold)))
 

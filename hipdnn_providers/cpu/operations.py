@@ -7,7 +7,8 @@ from hipdnn_backend.arrays import numpy_dtype
 from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_providers.compiler.ir import Number
 from hipdnn_providers.cpu.elementary import FUNCTIONS
-from hipdnn_providers.cpu.function import BITS, Function, Register
+from hipdnn_providers.cpu.function import Function
+from hipdnn_providers.cpu.register import BITS, Register
 from hipdnn_providers.cpu.vectors import each_lane
 
 _KINDS = {DataType.DOUBLE: "double", DataType.FLOAT: "float", DataType.BOOLEAN: "i1"}

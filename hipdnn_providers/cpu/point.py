@@ -13,8 +13,9 @@ from hipdnn_providers.compiler.kernel import Buffer, Store, always
 from hipdnn_providers.compiler.numbers import expand_cast, is_code
 from hipdnn_providers.compiler.tensors import index_type
 from hipdnn_providers.cpu import operations, vectors
-from hipdnn_providers.cpu.function import CACHE_LINE, Function, Register, Term
+from hipdnn_providers.cpu.function import CACHE_LINE, Function
 from hipdnn_providers.cpu.operations import kind_of, memory_kind
+from hipdnn_providers.cpu.register import Register, Term
 
 _MOST_PREFETCHED = 6
 
@@ -29,6 +30,10 @@ def length_of(*runs: Run) -> Size:
 
 def supplier(register: Register) -> Supplier:
     return lambda _: register
+
+
+def _both(first: Register | None, second: Register | None) -> Register | None:
+    return first & second if first and second else first or second
 
 
 @dataclass(frozen=True)
@@ -177,7 +182,7 @@ class Point:
             return self.coordinates[atom]
         if isinstance(atom, Lookup):
             return self.value(atom.value)
-        source = replace(self, lanes=Lanes(None, 1)) if self._is_uniform(atom) else self
+        source = self._first_lane() if self._is_uniform(atom) else self
         if not isinstance(atom.divisor, int):
             return source.index(atom.index) // self.function.size(atom.divisor)
         # Vectors of 32 bits divide by multiplying, and those of 64 lane by lane.
@@ -193,6 +198,24 @@ class Point:
         return all(isinstance(atom, Axis) for atom, _ in others) and all(
             isinstance(size, int) and size % lanes.count == 0 for size in sizes
         )
+
+    def _first_lane(self) -> "Point":
+        return replace(self, lanes=Lanes(None, 1))
+
+    def _repeats(self, offset: Index) -> list[int] | None:
+        """Each lane's distance from the first, if the offset only divides the lanes' axis."""
+        axis, count = self.lanes.axis, self.lanes.count
+        terms = [term for term in offset.terms if axis in Index.of(term[0]).axes]
+        if len(terms) != 1 or offset.lookups or not self.lanes.is_aligned:
+            return None
+        ((atom, factor),) = terms
+        if not isinstance(atom, Quotient) or factor != 1 or atom.index.terms != ((axis, 1),):
+            return None
+        start, divisor = atom.index.constant, atom.divisor
+        if not isinstance(start, int) or not isinstance(divisor, int) or start < 0:
+            return None
+        is_periodic = count % divisor == 0 and divisor < count
+        return [(start % divisor + n) // divisor for n in range(count)] if is_periodic else None
 
     def _spaced(self, address: Register, step: Size, kind: str) -> Register:
         return address.plus(self.function.ramp(self.lanes.count, "i64") * self._stride(step), kind)
@@ -214,14 +237,17 @@ class Point:
         buffer, offset = value.attr
         function, kind, count = self.function, kind_of(buffer.data_type), self.lanes.count
         in_memory = memory_kind(buffer.data_type)
-        address, step = self.address(buffer, offset), self._step(offset)
         guard = None if value.args[0] is always() else self.value(value.args[0])
+        if vectors.has_masks(function, in_memory) and not fill and (picks := self._repeats(offset)):
+            first = self._first_lane().address(buffer, offset)
+            return vectors.read_repeated(first, kind, picks, _both(guard, self.lanes.mask))
+        address, step = self.address(buffer, offset), self._step(offset)
         if guard is not None and guard.lanes == 1 and (step in (0, 1, 2) or address.lanes > 1):
             fill = fill or function.constant(0, in_memory)
             address, guard = vectors.guarded(address, guard, fill), None
         if step == 0 and address.lanes == 1 and guard is None:
             return vectors.read(address, kind)
-        mask = guard & self.lanes.mask if guard and self.lanes.mask else guard or self.lanes.mask
+        mask = _both(guard, self.lanes.mask)
         if address.lanes > 1:
             return vectors.read(address, kind, count, mask)
 
@@ -256,7 +282,7 @@ class Point:
                 self._store(address, step, value, None)
             return
         if condition is not None:
-            mask = condition & mask if mask else condition
+            mask = _both(condition, mask)
         elif step == 0 and address.lanes == 1:
             vectors.store(address, value.lane(0))
             return

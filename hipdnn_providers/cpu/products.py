@@ -19,14 +19,17 @@ from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, substitute
 from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.epilogue import Block, Finisher, runs_of
-from hipdnn_providers.cpu.function import BITS, Draft, Function, Register
+from hipdnn_providers.cpu.function import Draft, Function
 from hipdnn_providers.cpu.operations import kind_of
 from hipdnn_providers.cpu.point import Point, length_of
+from hipdnn_providers.cpu.register import BITS, Register
 from hipdnn_providers.cpu.tile import Panels, Totals, choose_tile
 from hipdnn_providers.cpu.walks import Cut, Range, digits, place, segments, walk, whole
 
 # A tile's rows of the left operand stay in the first-level cache while the panels pass.
 _DEPTH_BLOCK = 512
+# The packed block takes the second-level cache divided by this.
+_CACHE_SHARE = 2
 _MOST_ROWS = 2048
 _MOST_COLUMNS = 512
 _MOST_TOTALS_BYTES = 2 << 20
@@ -112,7 +115,9 @@ class ProductWriter:
         tile, target = self._tile, self._function.target
         rows, columns = length_of(*self._row_runs), length_of(self._column_run)
         element_bytes, outer = BITS[self._kind] // 8, declared(length_of(*self._outer))
-        widest = min(target.cache_bytes // 2 // (self._depth.piece * element_bytes), _MOST_COLUMNS)
+        widest = min(
+            target.cache_bytes // _CACHE_SHARE // (self._depth.piece * element_bytes), _MOST_COLUMNS
+        )
         widest = max(widest // tile.width, 1) * tile.width
         tallest = min(_MOST_TOTALS_BYTES // (widest * element_bytes), _MOST_ROWS)
         are_grouped = self._spec.grouped == "rows"
@@ -190,7 +195,8 @@ class ProductWriter:
         # A group with no depth still has its zeros to store.
         with function.loop(depth[0], depth[1].at_least(depth[0] + 1), piece) as start:
             lines = start, (start + piece).at_most(depth[1])
-            panels.pack(point, self._right, (self._right_depth, lines), (self._column_run, columns))
+            sides = (self._right_depth, lines), (self._column_run, columns)
+            panels.pack(point, self._right, *sides, is_aligned=True)
             is_later = start > depth[0] if are_kept else None
             for band in function.blocks(*rows, height):
                 block = totals.below(band[0] - rows[0]) if are_kept else totals

@@ -7,7 +7,7 @@ from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk.sizes import declared
 from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load
+from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load, replaced
 from hipdnn_providers.compiler.moments import expand_moments
 from hipdnn_providers.cpu.function import Draft
 from hipdnn_providers.cpu.layout import Layout, choose_layout
@@ -55,16 +55,12 @@ def _loaded(store: Store) -> Value:
 
 
 def _replacing(kernel: LoopKernel, replacements: Mapping[Value, Value]) -> LoopKernel:
-    """No value that is replaced may be part of another."""
-    return kernel.rewritten(lambda value: replacements.get(value, value))
+    pairs = zip(kernel.stores, replaced(values_of(kernel.stores), replacements), strict=True)
+    return replace(kernel, stores=tuple(replace(store, value=value) for store, value in pairs))
 
 
 def _reading(kernel: LoopKernel, stores: Mapping[Value, Store]) -> LoopKernel:
-    """The kernel loading these values, of which only saved ones may be part of others."""
-    saved = {value: _loaded(store) for value, store in stores.items() if value.op == "saved"}
-    folds = [store for value, store in stores.items() if value not in saved]
-    changed = _replacing(replace(kernel, stores=tuple(folds)), saved).stores
-    return _replacing(kernel, saved | {store.value: _loaded(store) for store in changed})
+    return _replacing(kernel, {value: _loaded(store) for value, store in stores.items()})
 
 
 def _combining(

@@ -16,16 +16,17 @@ from hipdnn_providers.compiler.index import volume
 from hipdnn_providers.compiler.kernel import AnchorKernel
 from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.epilogue import Block, Finisher
-from hipdnn_providers.cpu.function import BITS, Draft, Function, Register, Variable
+from hipdnn_providers.cpu.function import Draft, Function, Variable
 from hipdnn_providers.cpu.operations import kind_of
 from hipdnn_providers.cpu.point import Point, Run, length_of
 from hipdnn_providers.cpu.products import Contraction
+from hipdnn_providers.cpu.register import BITS, Register
 from hipdnn_providers.cpu.walks import Cut, Range, digits, place, sweep, task_ranges, walk, whole
 
 # Taps along the strip are written out, and a window's span bounds the block in scratch.
 MOST_TAPS, LONGEST_SPAN, LONGEST_STRIDE = 15, 64, 2
 _LONGEST_STRIP = 8
-_MOST_LANES, _MOST_STRIPS = 256, 8
+_MOST_LANES, _MOST_STRIPS, _MOST_BYTES = 256, 8, 1 << 20
 _TASK_PRODUCTS = 200_000
 _TASKS_FOR_A_THREAD = 2
 
@@ -71,13 +72,14 @@ class StencilWriter:
 
         across, down, along = map(length_of, self._places)
         self._strip = Cut.evenly(down, _LONGEST_STRIP).piece
-        lanes = Cut.evenly(along, _MOST_LANES, self._lanes)
         strips = Cut.evenly(down, _MOST_STRIPS * self._strip, self._strip)
+        room = min(target.cache_bytes // 2, _MOST_BYTES) // (BITS[self._kind] // 8)
+        widest = room // (self._extent(0, 1) * self._extent(1, strips.piece))
+        lanes = Cut.evenly(along, min(widest, _MOST_LANES), self._lanes)
         # An odd number of vectors keeps a column's lines out of each other's cache sets.
         self._pitch = (-(-self._extent(2, lanes.piece) // self._lanes) + 1 | 1) * self._lanes
         self._plane = self._extent(1, strips.piece) * self._pitch
-        planes = target.cache_bytes // 2 // (self._plane * BITS[self._kind] // 8)
-        fitting = (planes - self._extent(0, 1)) // spec.sides[0].stride + 1
+        fitting = (room // self._plane - self._extent(0, 1)) // spec.sides[0].stride + 1
         blocks = declared(length_of(*self._outer) * lanes.count * strips.count * across)
         shared = blocks // (target.compute_units * _TASKS_FOR_A_THREAD)
         self._cuts = Cut.evenly(across, min(fitting, max(shared, 4))), strips, lanes
@@ -138,7 +140,7 @@ class StencilWriter:
         runs = [(axis,) for axis in image.axes[-3:]]
         for plane, _ in walk(source, runs[:1], ranges[0]):
             for line, _ in walk(plane, runs[1:2], ranges[1]):
-                for vector in sweep(line, runs[2], ranges[2], self._lanes, is_aligned=True):
+                for vector in sweep(line, runs[2], ranges[2], self._lanes):
                     address = memory
                     for side, run in enumerate(runs):
                         address = self._stepped(

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.cpu import vectors
-from hipdnn_providers.cpu.function import BITS, Function, Register, Term, Variable
+from hipdnn_providers.cpu.function import Function, Variable
 from hipdnn_providers.cpu.point import Point, Run
 from hipdnn_providers.cpu.processors import Processor
+from hipdnn_providers.cpu.register import BITS, Register, Term
 from hipdnn_providers.cpu.walks import Range, crosswise, reader, segments, sweep, walk
 
 # Rows and vector registers, by the processor's registers. More rows would run out of pointers.
@@ -127,6 +128,8 @@ class Panels:
         value: Value,
         lines: tuple[Sequence[Run], Range],
         columns: tuple[Run, Range],
+        *,
+        is_aligned: bool = False,
     ) -> None:
         """Fill the block with a value's elements, read along whichever side is contiguous."""
         (runs, depth), (run, span) = lines, columns
@@ -139,7 +142,7 @@ class Panels:
         streams = Accesses([], [value]).streams
         if not (run and runs and streams and streams[0].innermost == runs[-1][-1]):
             for line, position in walk(point, runs, depth):
-                for vector in sweep(line, run, span, tile.lanes, is_aligned=True):
+                for vector in sweep(line, run, span, tile.lanes, is_aligned=is_aligned):
                     address = self.address(position - depth[0], vector.position(run) - span[0])
                     vectors.store(address, vector.value(value).spread(tile.lanes))
             return
@@ -150,5 +153,5 @@ class Panels:
                         base - depth[0] + strip.position(runs[-1]), first - span[0]
                     )
                     square = crosswise(first, span[1], reader(strip, run, value))
-                    for lane, vector in enumerate(square):
-                        vectors.store(start.plus(lane * tile.width, tile.kind), vector)
+                    for lane, packed in enumerate(square):
+                        vectors.store(start.plus(lane * tile.width, tile.kind), packed)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from hipdnn_providers.cpu.function import BITS, Function, Register, type_name
+from hipdnn_providers.cpu.function import Function
+from hipdnn_providers.cpu.register import BITS, Register, type_name
 
 # As many as the longest load takes.
 _FILL_LANES = 128
@@ -79,6 +80,21 @@ def read_even(address: Register, kind: str, lanes: int, mask: Register | None) -
     picks = [lanes if place % 2 else place // 2 for place in range(2 * lanes)]
     wide = read(address, kind, 2 * lanes, mask.shuffle(picks, function.constant(0, "i1", lanes)))
     return wide.shuffle(range(0, 2 * lanes, 2))
+
+
+def read_repeated(
+    address: Register, kind: str, picks: Sequence[int], mask: Register | None
+) -> Register:
+    """Lane i is element `picks[i]`, on a processor that has masks for the kind."""
+    function, lanes = address.function, len(picks)
+    mask = (mask or function.constant(True, "i1")).spread(lanes)
+    wanted = nothing = function.constant(False, "i1", lanes)
+    readers = [[lane for lane in range(lanes) if picks[lane] == place] for place in range(lanes)]
+    for turn in range(max(map(len, readers))):
+        wanted |= mask.shuffle([[*each[turn:], lanes][0] for each in readers], nothing)
+    return mask.select(
+        read(address, kind, lanes, wanted).shuffle(picks), function.constant(0, kind)
+    )
 
 
 def load(address: Register, kind: str, lanes: int = 1, mask: Register | None = None) -> Register:

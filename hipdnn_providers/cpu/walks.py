@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.cpu import vectors
-from hipdnn_providers.cpu.function import Function, Register, Term, Variable
+from hipdnn_providers.cpu.function import Function, Variable
 from hipdnn_providers.cpu.operations import kind_of, memory_kind
 from hipdnn_providers.cpu.point import Point, Run, Supplier, length_of
+from hipdnn_providers.cpu.register import Register, Term
 
 Range = tuple[Register, Register]
 
@@ -113,7 +114,10 @@ def lanes_below(count: Register, lanes: int) -> Register:
 def sweep(
     point: Point, run: Run, span: Range, lanes: int, *, is_aligned: bool = False
 ) -> Iterator[Point]:
-    """Vectors along a run. `is_aligned` promises that only the run's end cuts a vector short."""
+    """Vectors along a run.
+
+    `is_aligned` promises that each end of the span is a multiple of `lanes`, or the run's own end.
+    """
     function, (start, stop) = point.function, span
     length = length_of(run)
     if not run:
