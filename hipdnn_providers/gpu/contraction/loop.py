@@ -68,13 +68,13 @@ class ContractionLoop(MainLoop):
         planner = Planner(
             terms, [a, b], spec.order, lowering.program, self.target, self.knobs, "matmul"
         )
-        prologues = tuple(map(planner.takes_prologue, (0, 1)))
+        takes_prologues = planner.takes_prologues
         for position, (own, summed) in enumerate(((-2, -1), (-1, -2))):
             layout = planner.layout(position)
-            if (layout or not prologues[position]) and planner.wants_repacking(position):
+            if (layout or not takes_prologues) and planner.wants_repacking(position):
                 # A copy that keeps the order is the cheapest, where the units take either.
                 is_contiguous = layout is not None and layout.step(axes[own]) == 1
                 is_along_own = is_contiguous and TYPES[a.data_type].bits > 8
                 is_along_own |= planner.lacks_matrix_units and position == 1
                 planner.repack(position, a.rank + (own if is_along_own else summed))
-        return (planner.product(prologues),)
+        return (planner.product(takes_prologues=takes_prologues),)

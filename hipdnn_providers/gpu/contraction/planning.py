@@ -22,7 +22,7 @@ from hipdnn_providers.gpu.source import VECTOR_BYTES
 # Below this many products, a kernel that repacks costs more than slow loads do.
 _LEAST_WORK_TO_REPACK = 2**24
 _LEAST_REUSE_TO_REPACK = 32
-# An operand that is used more often than this is computed once rather than in each load.
+# Where each element of both operands is used more often, they are computed once, not in each load.
 _MOST_REUSE_FOR_PROLOGUE = 256
 
 
@@ -106,8 +106,9 @@ class Planner:
         pays = self.work >= _LEAST_WORK_TO_REPACK and self.reuse(position) >= least
         return self.switch(knob.PRODUCT_REPACK, pays)
 
-    def takes_prologue(self, position: int) -> bool:
-        return self.reuse(position) <= _MOST_REUSE_FOR_PROLOGUE
+    @property
+    def takes_prologues(self) -> bool:
+        return min(self.reuse(0), self.reuse(1)) <= _MOST_REUSE_FOR_PROLOGUE
 
     def lengthen(self, axis: Axis, multiple: int) -> Axis:
         if axis.size == 1 or known_factor(axis.size) % multiple == 0:
@@ -155,7 +156,7 @@ class Planner:
         self.program.orders[found] = tuple(partial_order)
         return view(reduce("add", found, [0]), shape[1:], lambda i: [Index(), *i])
 
-    def product(self, prologues: tuple[bool, ...] = (False, False)) -> Value:
+    def product(self, *, takes_prologues: bool = False) -> Value:
         """The result through the matrix loop."""
         terms, sides, depth = self.terms, [self.side(0), self.side(1)], self.depth()
         batch = tuple(axis for axis in terms.axes if axis not in sides[0] + sides[1])
@@ -169,7 +170,7 @@ class Planner:
             volume(sides[1 - left]),
             volume(depth),
             self.values[0].data_type,
-            has_prologue=any(takes and not self.layout(n) for n, takes in enumerate(prologues)),
+            has_prologue=takes_prologues and not all(map(self.layout, (0, 1))),
             can_split=not self.extents,
             allows_tf32=self.allows_tf32,
         )
@@ -191,7 +192,7 @@ class Planner:
             self.extents,
             self.voided,
             is_batch_inner=self.kind == "convolution",
-            prologues=prologues,
+            takes_prologues=takes_prologues,
             allows_tf32=self.allows_tf32,
         )
         return self.result(spec, partial_order)

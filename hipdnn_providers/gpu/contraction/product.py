@@ -58,11 +58,11 @@ class Product(Anchor):
     """Where these fail, the first operand has loaded padding that may not be finite."""
     is_batch_inner: bool = False
     """Whether the batch shares data, and so should be walked faster than the rows."""
-    prologues: tuple[bool, ...] = (False, False)
+    takes_prologues: bool = False
     allows_tf32: bool = False
 
     def takes_prologue(self, operand: int) -> bool:
-        return self.prologues[operand]
+        return self.takes_prologues
 
     def pairs_up(self) -> bool:
         return self.share is None

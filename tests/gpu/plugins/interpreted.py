@@ -88,6 +88,8 @@ def mend_interpreter():
     builder.get_bf16 = lambda _, number: TensorHandle(
         np.array([number], ml_dtypes.bfloat16).view(np.uint16), tl.bfloat16
     )
+    for kind in (tl.float8e4b8, tl.float8e5b16):
+        kind.to_ir = lambda _, kind=kind: kind
     interpreter.ReduceOps.generic_reduce = reduce_by_halves
     same_names = "exp exp2 expm1 log log2 log1p sqrt tanh sin cos tan floor ceil fmod copysign"
     functions = {name: getattr(np, name) for name in same_names.split()}

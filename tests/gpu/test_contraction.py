@@ -1,0 +1,173 @@
+"""Convolution and matmul with no GPU: which kernels they become, their code, and their numbers."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from hipdnn_backend.model import DataType
+from tests.conftest import ROOT
+from tests.gpu.contraction_cases import (
+    CASES,
+    E4M3,
+    FLOAT,
+    INT8,
+    activated,
+    block_scaled,
+    convolution,
+    gated,
+    matmul,
+    scaled_by_row,
+)
+from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts
+
+LAYER = ((64, 128, 28, 28), 128, 3)
+LARGE = {
+    "forward": lambda: convolution("forward", *LAYER, epilogue=True),
+    "strided_data": lambda: convolution("data", *LAYER, stride=2),
+    "weights": lambda: convolution("weights", *LAYER),
+    "stem": lambda: convolution("forward", (64, 3, 224, 224), 64, 7, stride=2),
+    "gelu": lambda: activated(8192, 3072, 768),
+    "gated": lambda: gated(4096, 4096, 2048),
+    "skinny": lambda: matmul(1, 1024, 16384),
+    "int8": lambda: matmul(2048, 2048, 2048, types=(INT8, INT8)),
+    "fp8": lambda: matmul(2048, 2048, 2048, types=(E4M3, E4M3)),
+    "mxfp4": lambda: block_scaled(16, 4096, 4096, DataType.FP4_E2M1),
+    "float32": lambda: matmul(2048, 2048, 2048, types=(FLOAT, FLOAT)),
+    "depthwise": lambda: convolution("forward", (64, 96, 56, 56), 96, 3, groups=96, epilogue=True),
+    "depthwise_weights": lambda: convolution("weights", (64, 96, 56, 56), 96, 5, groups=96),
+    "small_groups": lambda: convolution("forward", (64, 128, 56, 56), 128, 3, groups=32),
+}
+WITHOUT_MATRIX_UNITS = ("float32", "depthwise", "depthwise_weights", "small_groups")
+
+# The root goes last on the path, where its sources cannot shadow an installed package.
+_RUN_CHECK = (
+    "import sys; sys.path.append(sys.argv[1]);"
+    "from tests.gpu.contraction_checks import interpreted; interpreted(*sys.argv[2:])"
+)
+
+
+def kernels(graph, arch="sm_90", knobs=None):
+    return [draft.program.name for draft in drafts(graph, arch, knobs)]
+
+
+def main_draft(graph, arch="sm_90", knobs=None):
+    (found,) = (d for d in drafts(graph, arch, knobs) if d.program.name in ("product", "direct"))
+    return found
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+@pytest.mark.parametrize(
+    "graph",
+    [
+        LARGE["forward"],
+        LARGE["gelu"],
+        LARGE["gated"],
+        lambda: convolution("forward", (64, 64, 56, 56), 256, 1, last=False, epilogue=True),
+        lambda: convolution("forward", (64, 3, 224, 224), 768, 16, 16, padding=(0, 0)),
+        lambda: convolution("data", (64, 128, 35, 35), 128, 3, stride=2, epilogue=True),
+        lambda: convolution("forward", (1, 144, 56, 56), 144, 3, groups=144, epilogue=True),
+        lambda: block_scaled(16, 16384, 256, E4M3),
+        lambda: scaled_by_row(128, 32768, 256),
+    ],
+)
+def test_prologues_and_epilogues_cost_no_kernel(graph, arch):
+    assert len(kernels(graph(), arch)) == 1
+
+
+def test_a_split_sum_has_its_epilogue_in_the_second_kernel():
+    first, second = drafts(matmul(16, 64, 65536, epilogue=True))
+    assert "shares" in first.report.strategy
+    assert second.report.nodes[-1] == 3
+    assert "atomic" not in first.program.text + second.program.text
+
+
+def test_only_operands_that_lie_badly_are_repacked():
+    assert kernels(convolution("forward", *LAYER, last=False)) == ["map", "map", "product"]
+    assert kernels(matmul(3001, 1024, 777, transposed="")) == ["map", "product"]
+    assert kernels(matmul(31, 17, 77)) == ["product"]
+
+
+def test_the_batch_is_an_argument():
+    knobs = {"product.rows": 128, "product.columns": 128, "product.stages": 3}
+    knobs |= {"product.shares": 1, "product.feed": "pointers"}
+    graphs = (convolution("forward", (n, 128, 28, 28), 128, 3) for n in (3, 8, 31, 64))
+    assert len({main_draft(graph, knobs=knobs).program for graph in graphs}) == 1
+
+
+def test_only_large_tensors_get_wide_offsets():
+    knobs = {"product.feed": "pointers"}
+    for batch, is_wide in ((64, False), (2**14, True)):
+        draft = main_draft(convolution("forward", (batch, 128, 28, 28), 128, 3), knobs=knobs)
+        assert ("tl.int64" in draft.program.text) == is_wide
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+@pytest.mark.parametrize(("setting", "rounds"), [("none", 0), ("convolution", 0), ("matmul", 1)])
+def test_tf32_is_used_only_on_request(arch, setting, rounds):
+    draft = main_draft(matmul(128, 128, 128, types=(FLOAT, FLOAT)), arch, {"tf32": setting})
+    assert bool(re.search(r"mf?ma\S*[tx]f32", assembly(draft, arch))) == rounds
+
+
+@pytest.mark.parametrize("name", ["forward", "strided_data", "weights", "stem", "gated", "fp8"])
+def test_hopper_code_multiplies_from_pipelined_copies(name):
+    code = assembly(main_draft(LARGE[name]()), "sm_90")
+    assert "wgmma.mma_async" in code
+    assert re.search(r"cp\.async\.(cg|bulk\.tensor)", code)
+
+
+def amd_cases():
+    """Every schedule for one GPU and each main loop for all; the rest with --full."""
+    for arch in AMD_ARCHS:
+        for name in LARGE:
+            is_usual = name in ("forward", "depthwise_weights") or arch == "gfx942"
+            is_usual |= arch == "gfx1100" and name in ("weights", "gated", "stem")
+            yield pytest.param(arch, name, marks=() if is_usual else pytest.mark.full)
+
+
+@pytest.mark.parametrize(("arch", "name"), list(amd_cases()))
+def test_amd_code_objects(arch, name):
+    graph = LARGE[name]()
+    check_for_amd(graph, arch)
+    if name not in WITHOUT_MATRIX_UNITS:
+        assert re.search("v_(mfma|wmma)", assembly(main_draft(graph, arch), arch))
+
+
+def interpret(check, *arguments, arch="sm_90"):
+    settings = {"TRITON_INTERPRET": "1", "INTERPRETED_TARGET": arch, "INTERPRETED_UNITS": "1"}
+    finished = subprocess.run(
+        [sys.executable, "-P", "-c", _RUN_CHECK, ROOT, check, json.dumps(arguments)],
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stderr
+
+
+def test_each_schedule_under_the_interpreter():
+    pattern = r"matmul\w*|(forward|data|weights)_(3x3|strided|1x1_strided|depthwise_strided)"
+    interpret("named", pattern, {}, arch="gfx942")
+
+
+def test_descriptors_and_repacking_under_the_interpreter():
+    knobs = {"product.feed": "resident", "product.repack": "on", "product.rows": 64}
+    interpret("named", r"(forward|weights)_(3x3_first|stem|1x1)|matmul(_gated|_fp8|_odd)?", knobs)
+
+
+def test_padding_spreads_no_nan_under_the_interpreter():
+    pattern = "forward_(stem|small_groups)|data_(strided|dilated|depthwise_strided)|matmul_odd"
+    interpret("one_nan", pattern, {"product.repack": "on"})
+
+
+def test_random_problems_under_the_interpreter():
+    interpret("random_problems", (0, 30))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
+def test_every_case_under_the_interpreter(arch):
+    interpret("named", "|".join(CASES), {}, arch=arch)
+    interpret("random_problems", (30, 400), arch=arch)
