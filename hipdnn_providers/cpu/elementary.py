@@ -40,7 +40,6 @@ _LARGEST_REDUCED_ANGLE = 2.0**20
 _FRACTION_BITS = 23
 _BIAS = 127
 _SQRT_HALF_BITS = 0x3F3504F3
-_LOG_OF_LEAST_NORMAL = -87.3
 _LOG_OF_LEAST_NUMBER = -103.98
 
 
@@ -86,8 +85,9 @@ def exp(x: Register) -> Register:
 
 
 def softmax_exp(x: Register) -> Register:
-    """For an x of at most 88. A result too small to be a normal number is 0."""
-    return (x < _LOG_OF_LEAST_NORMAL).select(0, _normal_exp(x.at_least(_LOG_OF_LEAST_NORMAL)))
+    """For an x of at most 88. A result under 1e-38 may be 0."""
+    # From here down the power of two has all bits 0.
+    return _normal_exp(x.at_least(-88))
 
 
 def expm1(x: Register) -> Register:

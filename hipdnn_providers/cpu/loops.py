@@ -180,6 +180,9 @@ class LoopWriter:
                 for line, _ in walk(point.knowing(staged), [layout.crossed], lines):
                     for vector in self._sweep(line, span):
                         vector.store(kernel.stores)
+                        # A tile's lines are too short for the processor to see them as streams.
+                        ahead = vector.position(layout.inner) + along.piece
+                        vector.at(layout.inner, ahead).prefetch(self._written)
         return self._finish(function, cuts, "map in transposed tiles")
 
     def _row_cuts(self) -> tuple[Cut, Cut]:

@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared
+from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.function import Function, Variable
 from hipdnn_providers.cpu.operations import kind_of, memory_kind
-from hipdnn_providers.cpu.point import Point, Run, Supplier, length_of
+from hipdnn_providers.cpu.point import Point, Run, Supplier, length_of, streams_along
 from hipdnn_providers.cpu.register import Register, Term
 
 Range = tuple[Register, Register]
@@ -168,6 +169,7 @@ def stage_crossed(
     (down_run, down_cut, down_span), (run, cut, span) = down, along
     function, lanes = point.function, point.function.processor.lanes
     kind, in_memory = kind_of(value.data_type), memory_kind(value.data_type)
+    streams = streams_along(Accesses([], [value]), down_run)
     pitch = cut.piece + lanes
     memory = function.scratch((down_cut.piece + lanes) * pitch, in_memory)
 
@@ -178,6 +180,8 @@ def stage_crossed(
     with function.loop(*span, lanes) as first:
         for strip in sweep(point, down_run, down_span, lanes, is_aligned=True):
             start = address(strip.position(down_run), first)
+            for step in range(2 * lanes, 3 * lanes):
+                strip.at(run, first + step).prefetch(streams)
             for lane, row in enumerate(crosswise(first, span[1], reader(strip, run, value))):
                 vectors.store(start.plus(function.size(pitch) * lane, in_memory), row)
     return lambda at: vectors.load(
