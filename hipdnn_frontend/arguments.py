@@ -1,10 +1,12 @@
 """Checks of Python types at the API's edge. What the values mean is checked by `validate`."""
 
+import functools
 import operator
-from collections.abc import Iterable
-from typing import SupportsFloat, SupportsIndex, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
 
 Kind = TypeVar("Kind")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def instance(value: object, kind: type[Kind]) -> Kind:
@@ -42,6 +44,27 @@ def text(value: object) -> str:
         # Raises a ValueError for half of a surrogate pair, which no graph file can hold.
         string.encode()
     return string
+
+
+def also_named(other: str, name: str) -> Callable[[Function], Function]:
+    """Lets callers spell the parameter `name` as `other`."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def renaming(*arguments: Any, **named: Any) -> Any:
+            if other in named and name not in named:
+                named[name] = named.pop(other)
+            return function(*arguments, **named)
+
+        return cast(Function, renaming)
+
+    return decorate
+
+
+def refuse_unsupported(**parameters: object) -> None:
+    """For cuDNN's parameters that have no counterpart, and so take only their default of None."""
+    if given := [name for name, value in parameters.items() if value is not None]:
+        raise NotImplementedError(f"cuDNN's {', '.join(given)} is not supported")
 
 
 def address(value: SupportsIndex) -> int:

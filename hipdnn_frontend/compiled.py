@@ -19,7 +19,7 @@ from hipdnn_frontend.errors import query
 from hipdnn_frontend.handle import Handle, engine_label
 from hipdnn_frontend.launcher import Bound, Launcher, Shapes, is_packed
 from hipdnn_frontend.staging import Copy, PackedCopy
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 
 
 class Outputs(tuple[Any, ...]):

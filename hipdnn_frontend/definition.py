@@ -1,7 +1,8 @@
 """A graph's content: its settings, nodes and tensors, and their validation."""
 
 import copy
-from typing import Any, Self, TypeVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self, TypeVar, overload
 
 from hipdnn_backend import model
 from hipdnn_backend.model import DataType, GraphSpec, TensorSpec
@@ -13,9 +14,10 @@ from hipdnn_frontend.arguments import flag, instance, integer, text
 from hipdnn_frontend.attributes.base import Attributes, accessor_names
 from hipdnn_frontend.attributes.classes import class_for
 from hipdnn_frontend.data_types import as_data_type
+from hipdnn_frontend.enums import ScalarType, TensorReordering
 from hipdnn_frontend.errors import action, query
 from hipdnn_frontend.inference import Defaults, Inference, Node
-from hipdnn_frontend.tensor import Tensor, from_spec, tensor_like
+from hipdnn_frontend.tensors import Scalar, Tensor, from_spec, tensor_from_fields, tensor_like
 
 AttributesT = TypeVar("AttributesT", bound=Attributes)
 
@@ -25,6 +27,8 @@ def engine_id_of(engine: int | str) -> int:
 
 
 class Definition:
+    _FIRST_UID: ClassVar[int] = 0
+
     def __init__(self) -> None:
         self._name = ""
         self._defaults = Defaults()
@@ -79,18 +83,47 @@ class Definition:
         self._is_override_shape_enabled = flag(enabled)
         return self
 
+    @overload
     @staticmethod
-    def tensor(tensor: Tensor) -> Tensor:
-        """A copy of the description."""
-        return copy.copy(instance(tensor, Tensor))
+    def tensor(tensor: Tensor) -> Tensor: ...
+
+    @overload
+    @staticmethod
+    def tensor(
+        dim: Iterable[int],
+        stride: Iterable[int],
+        data_type: Any = ...,
+        is_virtual: bool = ...,
+        is_pass_by_value: bool = ...,
+        ragged_offset: Tensor | None = ...,
+        reordering_type: TensorReordering = ...,
+        name: str = ...,
+        uid: int = ...,
+    ) -> Tensor: ...
 
     @staticmethod
-    def tensor_like(tensor: Any, name: str = "") -> Tensor:
-        """The description of a `Tensor` or an array, with no uid.
+    def tensor(*arguments: Any, **named: Any) -> Tensor:
+        """A copy of a description, or as in cuDNN a new one from its fields."""
+        if len(arguments) + len(named) == 1 and named.keys() <= {"tensor"}:
+            (source,) = (*arguments, *named.values())
+            return copy.copy(instance(source, Tensor))
+        return tensor_from_fields(*arguments, **named)
+
+    @staticmethod
+    def tensor_like(tensor: Any = None, name: str = "", *, input: Any = None) -> Tensor:
+        """The description of a `Tensor` or an array, with no uid. cuDNN calls that `input`.
 
         A host array of one element becomes a scalar that is passed by value at each execution.
         """
-        return tensor_like(tensor, name)
+        if tensor is not None and input is not None:
+            raise TypeError("give tensor or input, not both")
+        return tensor_like(input if tensor is None else tensor, name)
+
+    @staticmethod
+    def tensor_scalar(value: Scalar, scalar_type: ScalarType) -> Tensor:
+        """A scalar that holds its value, and so needs no entry in a variant pack."""
+        is_runtime = instance(scalar_type, ScalarType) is ScalarType.RUNTIME_PARAM
+        return Tensor().set_compile_time_constant(value).set_is_pass_by_value(is_runtime)
 
     def get_nodes(self) -> list[Attributes]:
         """The graph's own attribute objects, with their operands set."""
@@ -129,7 +162,7 @@ class Definition:
     def _infer(self, *, as_upstream: bool) -> tuple[GraphSpec, dict[Tensor, int]]:
         require(self._nodes, "the graph has no operations")
         require(len(self._nodes) <= MAX_NODES, f"the graph has more than {MAX_NODES} nodes")
-        uids = inference.choose_uids(self.get_tensors())
+        uids = inference.choose_uids(self.get_tensors(), self._FIRST_UID)
         self._nodes = inference.sorted_nodes(self._nodes)
         if as_upstream:
             inference.check_connected(self._nodes)

@@ -46,6 +46,26 @@ class BehaviorNote(Enum):
     EXTERNAL_LIBRARY_DEPENDENCY = 3
     SUPPORTS_EXECUTION_PLAN_SERIALIZATION = 4
 
+    # cuDNN's names for its nearest notes.
+    REQUIRES_FILTER_INT8x32_REORDER = REQUIRES_LAYOUT_TRANSFORM
+    REQUIRES_BIAS_INT8x32_REORDER = REQUIRES_LAYOUT_TRANSFORM
+    SUPPORTS_CUDA_GRAPH_NATIVE_API = SUPPORTS_GRAPH_CAPTURE
+    CUBLASLT_DEPENDENCY = EXTERNAL_LIBRARY_DEPENDENCY
+
+
+class ScalarType(Enum):
+    RUNTIME_PARAM = 0
+    COMPILE_TIME_CONST = auto()
+
+
+class TensorReordering(Enum):
+    """cuDNN's interleaved layouts. Only NONE is supported."""
+
+    NONE = 0
+    INT8x32 = auto()
+    F16x16 = auto()
+    F8_128x4 = auto()
+
 
 class PluginLoadingMode(Enum):
     ADDITIVE = 0

@@ -17,6 +17,7 @@ from hipdnn_frontend.compiled import CompiledGraph
 from hipdnn_frontend.enums import BehaviorNote
 from hipdnn_frontend.errors import FAILURES, Error, action, query
 from hipdnn_frontend.handle import Handle, HandleLike, as_handle
+from hipdnn_frontend.keywords import KeywordCalls
 from hipdnn_frontend.planning import Candidate
 
 DEFAULT_TUNING_SECONDS = 10.0
@@ -44,7 +45,7 @@ def _handle_and_content(*given: Any) -> tuple[Any, Any]:
     return present[0] if len(present) == 2 else None, present[-1]
 
 
-class Graph(Autotuning):
+class Graph(KeywordCalls, Autotuning):
     """Add nodes, and then either `compile`, or `build` and `execute` as hipDNN programs do.
 
     Actions return an `Error`, and queries raise `FrontendError`.

@@ -48,6 +48,22 @@ from hipdnn_frontend.autotune_types import (
     KnobSweepAxis,
 )
 from hipdnn_frontend.compiled import CompiledGraph, Outputs
+from hipdnn_frontend.cudnn import (
+    attention_implementation,
+    behavior_note,
+    build_plan_policy,
+    convolution_mode,
+    cudnnGraphNotSupportedError,
+    data_type,
+    diagonal_alignment,
+    heur_mode,
+    moe_grouped_matmul_mode,
+    norm_forward_phase,
+    reduction_mode,
+    scalar_type,
+    tensor,
+)
+from hipdnn_frontend.cudnn.builder import pygraph
 from hipdnn_frontend.data_types import get_dtype_size
 from hipdnn_frontend.device_objects import (
     DeviceArray,
@@ -69,6 +85,7 @@ from hipdnn_frontend.enums import (
     KnobValueType,
     PluginLoadingMode,
     PrimingFailurePolicy,
+    ScalarType,
     TimingQuality,
     TuneMode,
 )
@@ -92,7 +109,7 @@ from hipdnn_frontend.knobs import (
     StringConstraint,
 )
 from hipdnn_frontend.launcher import _get_data_ptr as _get_data_ptr
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 from hipdnn_frontend.timing import ExecutionTiming
 
 # The library's version is the distribution's, and costs no search of the installed metadata.
@@ -172,21 +189,36 @@ __all__ = [
     "ResampleBwdAttributes",
     "ResampleFwdAttributes",
     "ResampleMode",
+    "ScalarType",
     "SdpaAttributes",
     "SdpaBackwardAttributes",
     "StringConstraint",
     "Tensor",
     "TimingQuality",
     "TuneMode",
+    "attention_implementation",
+    "behavior_note",
+    "build_plan_policy",
+    "convolution_mode",
     "create_handle",
+    "cudnnGraphNotSupportedError",
+    "data_type",
     "destroy_handle",
+    "diagonal_alignment",
     "engine_id_to_name",
     "get_dtype_size",
     "get_stream",
+    "heur_mode",
     "hip_can_use_stream_wait_value",
     "hip_device_synchronize",
     "hip_get_device_count",
     "hip_stream_synchronize",
+    "moe_grouped_matmul_mode",
+    "norm_forward_phase",
+    "pygraph",
+    "reduction_mode",
+    "scalar_type",
     "set_engine_plugin_paths",
     "set_stream",
+    "tensor",
 ]

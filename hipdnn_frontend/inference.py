@@ -9,7 +9,7 @@ from hipdnn_backend import model
 from hipdnn_backend.model import DataType, GraphError, Operation, TensorSpec
 from hipdnn_backend.model.graph import topological_order
 from hipdnn_frontend.attributes.base import Attributes
-from hipdnn_frontend.tensor import Tensor, check_spec, to_spec
+from hipdnn_frontend.tensors import Tensor, check_spec, to_spec
 
 
 class Defaults(NamedTuple):
@@ -37,7 +37,7 @@ def tensors_of(nodes: Iterable[Node]) -> list[Tensor]:
     return list(found)
 
 
-def choose_uids(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
+def choose_uids(tensors: Sequence[Tensor], first: int = 0) -> dict[Tensor, int]:
     """Each tensor's own uid, or else the lowest free one. Raises GraphError for a repeat."""
     taken: dict[int, Tensor] = {}
     for tensor in tensors:
@@ -46,7 +46,7 @@ def choose_uids(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
                 f"duplicate tensor uid {tensor._uid}: {taken[tensor._uid].get_name()!r} and "
                 f"{tensor.get_name()!r} both have it"
             )
-    free = (uid for uid in itertools.count() if uid not in taken)
+    free = (uid for uid in itertools.count(first) if uid not in taken)
     return {tensor: next(free) if tensor._uid is None else tensor._uid for tensor in tensors}
 
 
@@ -102,6 +102,8 @@ class Inference:
         values = self._values(attributes, defaults)
         try:
             attributes._settle(values)
+            if attributes._amend is not None:
+                attributes._amend(values)
         except GraphError as error:
             raise _naming(attributes, error) from None
         given = model.from_wire_form(attributes.KIND(**values))

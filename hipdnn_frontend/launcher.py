@@ -19,7 +19,7 @@ from hipdnn_frontend.data_types import ELEMENTS
 from hipdnn_frontend.device_objects import DeviceBuffer
 from hipdnn_frontend.errors import query
 from hipdnn_frontend.handle import Handle
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 from hipdnn_frontend.views import BYTES, MEMORIES, Memory, View, find_view
 
 Shapes = Mapping[int, tuple[Dims, Dims]]

@@ -9,7 +9,7 @@ from hipdnn_frontend.arguments import instance, integer
 from hipdnn_frontend.attributes import classes, declared
 from hipdnn_frontend.attributes.base import Attributes
 from hipdnn_frontend.definition import Definition
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 
 Three = tuple[Tensor, Tensor, Tensor]
 

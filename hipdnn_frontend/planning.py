@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from hipdnn_backend.checked import check
 from hipdnn_backend.descriptors import KnobValue, Plan
-from hipdnn_frontend.arguments import instance, integer
+from hipdnn_frontend.arguments import also_named, instance, integer
 from hipdnn_frontend.definition import engine_id_of
 from hipdnn_frontend.engines import Lowered
 from hipdnn_frontend.enums import BehaviorNote, BuildPlanPolicy, ErrorCode, HeuristicMode
@@ -25,6 +25,7 @@ VariantPack = dict[Any, Any]
 
 DEFAULT_MODES = (HeuristicMode.FALLBACK,)
 
+_or_index = also_named("index", "plan_index")
 _new_error = functools.partial(object.__new__, Error)
 
 
@@ -204,6 +205,7 @@ class Planning(Operations):
         Planning.build_plans(self, policy).raise_if_bad()
 
     @action
+    @_or_index
     def build_plan_at_index(self, plan_index: int) -> None:
         """Compiles the plan if need be, and makes it the active one."""
         candidate = self._candidate_at(plan_index)
@@ -258,6 +260,7 @@ class Planning(Operations):
         return engine_label(self._need_active().engine_id, handle)
 
     @query
+    @_or_index
     def get_plan_name_at_index(self, plan_index: int, handle: HandleLike | None = None) -> str:
         return engine_label(self._candidate_at(plan_index).engine_id, handle)
 
@@ -272,6 +275,7 @@ class Planning(Operations):
         return self._workspace_size(self._need_active())
 
     @query
+    @_or_index
     def get_workspace_size_plan_at_index(self, plan_index: int) -> int:
         return self._workspace_size(self._candidate_at(plan_index))
 
@@ -310,6 +314,7 @@ class Planning(Operations):
         return launcher._reshaped(shapes_from_lists(*(each or () for each in overrides)))
 
     @action
+    @_or_index
     def execute_plan_at_index(
         self,
         handle: HandleLike,

@@ -48,7 +48,7 @@ class Tuning:
     is_stored: bool = False
 
 
-def _values(knob: Knob) -> list[KnobValue]:
+def tunable_values(knob: Knob) -> list[KnobValue]:
     """What the search may try: a listed set, or up to nine even steps through a range."""
     name, constraint = knob.knob_id.lower(), knob.constraint
     if knob.is_deprecated or name.startswith("global."):
@@ -158,7 +158,7 @@ def search(
     """Searches the knobs that are not `fixed`. No trial starts after `seconds`."""
     deadline = time.monotonic() + seconds
     knobs = [knob for knob in lowered.knobs(engine_id) if knob.knob_id not in fixed]
-    axes = {knob.knob_id: values for knob in knobs if len(values := _values(knob)) > 1}
+    axes = {knob.knob_id: values for knob in knobs if len(values := tunable_values(knob)) > 1}
     if not axes:
         return Tuning(CompiledGraph(lowered.bound, lowered.build(engine_id, fixed)))
     # Naming every value keeps an earlier search's result from standing in for the default.

@@ -10,7 +10,7 @@ from hipdnn_backend.model import DataType, Field, Operation, TensorSpec
 from hipdnn_backend.model.operation import Int32, Role
 from hipdnn_frontend import arguments
 from hipdnn_frontend.data_types import as_data_type
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 
 KINDS: tuple[type[Operation], ...] = (*model.OPERATIONS.values(), *model.EXTENSIONS.values())
 
@@ -47,6 +47,8 @@ class Attributes:
 
     name = ""
     compute_data_type = DataType.NOT_SET
+    _amend: Callable[[dict[str, Any]], None] | None = None
+    """Like `_settle`, but for one node, from the call that added it."""
 
     def get_name(self) -> str:
         return self.name

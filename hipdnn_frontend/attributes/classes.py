@@ -10,7 +10,7 @@ from hipdnn_backend.model.errors import require
 from hipdnn_frontend.arguments import flag, instance, integer, integers, real
 from hipdnn_frontend.attributes import declared
 from hipdnn_frontend.attributes.base import Attributes
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 
 
 def _check_by_value(port: str, tensor: TensorSpec | None) -> None:

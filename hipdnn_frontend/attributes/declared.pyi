@@ -6,7 +6,7 @@ from typing import Self
 
 from hipdnn_backend import model
 from hipdnn_frontend.attributes.base import Attributes
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 
 class Sdpa(Attributes):
     q: Tensor | None

@@ -21,7 +21,7 @@ from typing import Self
 
 from hipdnn_backend import model
 from hipdnn_frontend.attributes.base import Attributes
-from hipdnn_frontend.tensor import Tensor
+from hipdnn_frontend.tensors import Tensor
 """
 _NAMES: dict[Any, str] = {TensorSpec: "Tensor", Int32: "int", bytes: "int"}
 

@@ -11,6 +11,7 @@ from hipdnn_backend.model import TYPES, DataType, Dims, GraphError, TensorSpec, 
 from hipdnn_backend.model.tensor import DEFAULT_ALIGNMENT
 from hipdnn_frontend.arguments import flag, instance, integer, integers, real, text
 from hipdnn_frontend.data_types import as_data_type
+from hipdnn_frontend.enums import TensorReordering
 from hipdnn_frontend.errors import action
 from hipdnn_frontend.views import Memory, find_view
 
@@ -175,6 +176,14 @@ class Tensor:
         self._ragged_offset_multiplier = integer(multiplier)
         return self
 
+    def get_reordering_type(self) -> TensorReordering:
+        return TensorReordering.NONE
+
+    def set_reordering_type(self, reordering_type: TensorReordering) -> Self:
+        if instance(reordering_type, TensorReordering) is not TensorReordering.NONE:
+            raise NotImplementedError(f"reordering_type {reordering_type.name} is not supported")
+        return self
+
     @action
     def validate(self) -> None:
         offsets = self._ragged_offset
@@ -221,6 +230,23 @@ def from_spec(spec: TensorSpec, ragged_offset: Tensor | None) -> Tensor:
     tensor._alignment = spec.alignment
     tensor._ragged_offset_multiplier = spec.ragged_offset_multiplier
     return tensor
+
+
+def tensor_from_fields(
+    dim: Iterable[int],
+    stride: Iterable[int],
+    data_type: Any = DataType.NOT_SET,
+    is_virtual: bool = False,
+    is_pass_by_value: bool = False,
+    ragged_offset: Tensor | None = None,
+    reordering_type: TensorReordering = TensorReordering.NONE,
+    name: str = "",
+    uid: int = -1,
+) -> Tensor:
+    tensor = Tensor().set_dim(dim).set_stride(stride).set_data_type(data_type).set_name(name)
+    tensor.set_is_virtual(is_virtual).set_is_pass_by_value(is_pass_by_value)
+    tensor.set_ragged_offset(ragged_offset).set_reordering_type(reordering_type)
+    return tensor if uid == -1 else tensor.set_uid(uid)
 
 
 def tensor_like(source: Any, name: str) -> Tensor:
