@@ -113,14 +113,15 @@ def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
     is_rdna = target.kind == "hip" and target.warp_size == 32
     if problem.product_type is DataType.FLOAT and target.warp_size == 32:
         # Without matrix units, a thread holds whole rows of both factors.
-        rows = min(64, (8192 if role in ("forward", "dq") else 4096) // width)
+        rows = min(64, (8192 if role in ("forward", "dq") else 4096) // power_of_two(width))
         return Tiling(rows, 16 if is_rdna else 32, 8, stages, chunk=16)
     if problem.product_type is DataType.FLOAT:
         return Tiling(64 if width <= 128 else 16, 16, 4, stages, chunk=32 if width > 64 else 0)
     if is_rdna:
         # It has 256 registers a lane, and its matrix operands take twice their share.
-        is_light = width <= (128 if role == "forward" else 64)
-        rows = 64 if is_light or width <= 128 else 32
+        is_light = width <= (128 if role == "forward" else 32 if problem.score_loads else 64)
+        is_heavy = width > 128 or (role == "dkdv" and problem.score_loads)
+        rows = 32 if is_heavy else 64
         step = 32 if role == "forward" and width <= 64 else 16
         return Tiling(rows, step, 4 if is_light else 8, stages, chunk=0 if is_light else 32)
     if role == "forward":
