@@ -1,5 +1,6 @@
 """The state of lowering a graph, and its result."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -133,6 +134,9 @@ class Lowering:
     def buffer(self, tensor: TensorSpec) -> Buffer:
         """The memory of a tensor that is not virtual."""
         dims, strides = self.dims(tensor), self.strides(tensor)
+        # A plan refuses to override a size that it never reads, and kernels need not read all.
+        least = functools.reduce(functools.partial(apply, "min"), (*dims, *strides))
+        self.require(apply("le", -(2**62), least), "a stride is out of range")
         if TYPES[tensor.data_type].bits < 8:
             what = f"the layout of packed tensor {tensor.label}"
             dims = tuple(self.fixed(size, what) for size in dims)

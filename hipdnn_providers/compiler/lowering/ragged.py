@@ -49,15 +49,13 @@ def gap_length(tensor: TensorSpec, lowering: Lowering) -> Value:
     return bounded(gap * tensor.ragged_offset_multiplier / divisor, lowering.dims(tensor)[2])
 
 
-def _memory(tensor: TensorSpec, buffer: Buffer, step: int, lowering: Lowering) -> Buffer:
-    # An override gives all of a tensor's strides, and a plan refuses one that it never reads.
-    lowering.require(apply("le", 0, lowering.strides(tensor)[0]), "a stride is negative")
+def _memory(buffer: Buffer, step: int) -> Buffer:
     return replace(buffer, strides=(step, *buffer.strides[1:]), is_ragged=True)
 
 
 def read_ragged(tensor: TensorSpec, lowering: Lowering, length: Value | None = None) -> Value:
     """The tensor with four dims. Rows from `length` on are 0; with none they must not be read."""
-    buffer = _memory(tensor, lowering.buffer(tensor), tensor.ragged_offset_multiplier, lowering)
+    buffer = _memory(lowering.buffer(tensor), tensor.ragged_offset_multiplier)
     shape = (*buffer.shape, 1)[:4]
     buffer = replace(buffer, shape=(_OFFSET_LIMIT, *buffer.shape[1:]))
     memory = make("input", (), tensor.data_type, buffer.shape, buffer)
@@ -87,6 +85,6 @@ def write_rows(
     def place(stored: Value, buffer: Buffer) -> tuple[Value, Buffer]:
         args = (stored, *(reshape(part, part.shape[: stored.rank]) for part in (start, inside)))
         placed = make("placed", args, stored.data_type, stored.shape)
-        return placed, _memory(tensor, buffer, 0, lowering)
+        return placed, _memory(buffer, 0)
 
     lowering.write(tensor, value, place)
