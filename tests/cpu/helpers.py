@@ -16,6 +16,11 @@ from tests.sdk.scripted import PLUGIN_FOLDER, reset_script
 ENGINE = "LLVM_ENGINE"
 HOST = get_device("cpu").target
 ARCHS = runnable_on(HOST.arch)
+DIRECTIONS = {
+    "forward": (model.ConvolutionFwd, ("x", "w"), "y"),
+    "data": (model.ConvolutionBwd, ("dy", "w"), "dx"),
+    "weights": (model.ConvolutionWrw, ("x", "dy"), "dw"),
+}
 
 
 def run(graph, inputs, arch=HOST.arch, **options):
@@ -81,11 +86,7 @@ def convolution(
         "w": (filters, image[1] // groups, *[size] * count),
         "dy": (image[0], filters, *places),
     }
-    kind, inputs, output = {
-        "forward": (model.ConvolutionFwd, ("x", "w"), "y"),
-        "data": (model.ConvolutionBwd, ("dy", "w"), "dx"),
-        "weights": (model.ConvolutionWrw, ("x", "dy"), "dw"),
-    }[direction]
+    kind, inputs, output = DIRECTIONS[direction]
     ports = {port: sketch.tensor(port, dims[port]) for port in inputs}
     ports[output] = sketch.virtual(dims=dims.get(output[1:], dims["dy"]))
     sketch.result(sketch.add(kind, **ports, **settings).output_tensors[0])
