@@ -126,7 +126,7 @@ class CompiledGraph(Launcher):
             position, sizes = self._position(key), integers(sizes)
             declared = self._bound.spec.tensors[self._tensors[position].uid]
             order = axis_order(declared.strides) if len(sizes) == declared.rank else None
-            shapes[declared.uid] = (sizes, given.pop(position, None) or dense_strides(sizes, order))
+            shapes[declared.uid] = (sizes, given.pop(position, ()) or dense_strides(sizes, order))
         for position, steps in given.items():
             shapes[self._tensors[position].uid] = (self._tensors[position].dims, steps)
         reshaped = self._reshaped(shapes)

@@ -215,7 +215,8 @@ class Definition:
 
         def lift(used: TensorSpec) -> Tensor:
             if used.uid not in tensors:
-                tensors[used.uid] = from_spec(used, used.ragged_offset and lift(used.ragged_offset))
+                offsets = lift(used.ragged_offset) if used.ragged_offset else None
+                tensors[used.uid] = from_spec(used, offsets)
             return tensors[used.uid]
 
         defaults = Defaults(spec.compute_data_type, spec.intermediate_data_type, spec.io_data_type)

@@ -102,11 +102,10 @@ class Inference:
         values = self._values(attributes, defaults)
         try:
             attributes._settle(values)
-            if attributes._amend is not None:
-                attributes._amend(values)
+            stand_in = attributes._amend(values) if attributes._amend else None
         except GraphError as error:
             raise _naming(attributes, error) from None
-        given = model.from_wire_form(attributes.KIND(**values))
+        given = stand_in or model.from_wire_form(attributes.KIND(**values))
         completed = given.completed(always_infer_strides=not self._as_upstream)
         if self._as_upstream:
             try:
@@ -154,7 +153,8 @@ class Inference:
         offsets = tensor._ragged_offset
         if offsets is not None and offsets.has_ragged_offset():
             raise GraphError(f"the ragged offsets of {tensor.get_name()!r} are ragged themselves")
-        spec = to_spec(tensor, self._uids[tensor], offsets and self._input(offsets, defaults))
+        ragged = self._input(offsets, defaults) if offsets else None
+        spec = to_spec(tensor, self._uids[tensor], ragged)
         if spec.data_type is DataType.NOT_SET or (spec.dims and spec.strides):
             spec.check()
         elif spec.dims:

@@ -187,7 +187,8 @@ class Tensor:
     @action
     def validate(self) -> None:
         offsets = self._ragged_offset
-        check_spec(to_spec(self, self.get_uid(), offsets and to_spec(offsets, offsets.get_uid())))
+        ragged = to_spec(offsets, offsets.get_uid()) if offsets else None
+        check_spec(to_spec(self, self.get_uid(), ragged))
 
 
 def to_spec(tensor: Tensor, uid: int, ragged_offset: TensorSpec | None = None) -> TensorSpec:

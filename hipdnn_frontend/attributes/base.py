@@ -47,8 +47,8 @@ class Attributes:
 
     name = ""
     compute_data_type = DataType.NOT_SET
-    _amend: Callable[[dict[str, Any]], None] | None = None
-    """Like `_settle`, but for one node, from the call that added it."""
+    _amend: Callable[[dict[str, Any]], Operation | None] | None = None
+    """Like `_settle`, but for one node, from the call that added it. It may return a stand-in."""
 
     def get_name(self) -> str:
         return self.name

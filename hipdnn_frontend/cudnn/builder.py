@@ -32,6 +32,15 @@ def _starts_with_handle(arguments: tuple[Any, ...], named: dict[str, Any]) -> bo
     return not isinstance(arguments[0], dict) if arguments else "variant_pack" in named
 
 
+def _without_unused(pack: VariantPack) -> VariantPack:
+    """cuDNN skips None, and a tensor that has no uid because no node uses it."""
+    return {
+        key: value
+        for key, value in pack.items()
+        if key is not None and (not isinstance(key, Tensor) or key.has_uid())
+    }
+
+
 class pygraph(Graph):
     """With no `handle`, it makes its own when it first needs one."""
 
@@ -271,9 +280,16 @@ class pygraph(Graph):
         *rest: Any,
         **named: Any,
     ) -> None:
+        known = self._handle_for(handle)
         if None in instance(pack, dict):
-            pack = {key: value for key, value in pack.items() if key is not None}
-        error = method(self, self._handle_for(handle), pack, *rest, **named)
+            pack = _without_unused(pack)
+        try:
+            error = method(self, known, pack, *rest, **named)
+        except ValueError:
+            # Unused tensors are rare, so they are looked for only once a pack is refused.
+            if len(used := _without_unused(pack)) == len(pack):
+                raise
+            error = method(self, known, pack := used, *rest, **named)
         if error.code is not ErrorCode.OK:
             raise_if_bad(error, None if self._covers(pack) else ErrorCode.INVALID_VARIANT_PACK)
 

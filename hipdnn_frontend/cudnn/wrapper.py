@@ -128,7 +128,8 @@ class Graph:
             for each in spec.outputs
         }
         self._aliases: dict[Any, Tensor] = {tensor.get_name(): tensor for tensor in uids}
-        self._aliases |= {**self._ports, **tensors}
+        self._aliases.update(self._ports)
+        self._aliases.update(tensors)
         place = "cpu" if handle.device.kind == "cpu" else f"cuda:{handle.device.ordinal}"
         self._like = self._torch.empty(0, dtype=self._torch.uint8, device=place)
         if self._allocates_workspace:
@@ -201,7 +202,8 @@ class Graph:
             for place, key in enumerate(keys):
                 tensor = self._find(key)
                 where = f"{side} {place}" + (f" ({key!r})" if isinstance(key, str | int) else "")
-                if tensor not in (self._needed if side == "input" else self._makers):
+                allowed = self._needed if side == "input" else self._makers
+                if tensor is None or tensor not in allowed:
                     raise ValueError(f"{where} is not a non-virtual {side} of the graph")
                 if tensor in found:
                     raise ValueError(f"{where} is a duplicate")

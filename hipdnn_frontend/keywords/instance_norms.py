@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from hipdnn_backend.model import DataType, Dims, NormFwdPhase, ReductionMode
+from hipdnn_backend.model import DataType, Dims, NormFwdPhase, Pointwise, ReductionMode
 from hipdnn_backend.model.errors import require
 from hipdnn_backend.model.operations.batchnorm import DEFAULT_EPSILON
 from hipdnn_frontend.arguments import instance, text
@@ -13,7 +13,7 @@ from hipdnn_frontend.attributes.classes import ReductionAttributes
 from hipdnn_frontend.data_types import as_data_type
 from hipdnn_frontend.keywords.calls import NOT_SET, described
 from hipdnn_frontend.keywords.norms import required_epsilon
-from hipdnn_frontend.keywords.pointwise import PointwiseCalls
+from hipdnn_frontend.keywords.pointwise import PointwiseCalls, reduction_over_nothing
 from hipdnn_frontend.operations import Operations
 from hipdnn_frontend.tensors import Tensor
 
@@ -29,12 +29,25 @@ def _per_channel(dims: Dims) -> Dims:
     return (1, *_per_instance(dims)[1:])
 
 
+def _checking(rule: DimsRule, expected: DimsRule, **tensors: Tensor | None) -> DimsRule:
+    """Adds a check of operands' dims, which pointwise nodes would only broadcast."""
+
+    def checked(dims: Dims) -> Dims:
+        wanted = list(expected(dims))
+        for port, tensor in tensors.items():
+            given = wanted if tensor is None else tensor.get_dim()
+            require(given == wanted, f"{port} has dims {given}, not {wanted}")
+        return rule(dims)
+
+    return checked
+
+
 def _where_constant(scale: Tensor) -> DimsRule:
     """Keeps the batch, and the axes along which `scale` does not vary."""
 
     def rule(dims: Dims) -> Dims:
         sizes = scale.get_dim()
-        require(len(sizes) == len(dims), f"scale {sizes} needs the rank of x {list(dims)}")
+        require(len(sizes) == len(dims), f"scale has dims {sizes}, but x has rank {len(dims)}")
         pairs = zip(dims[1:], sizes[1:], strict=True)
         return (dims[0], *(size if own == 1 else 1 for size, own in pairs))
 
@@ -61,8 +74,9 @@ class _Steps:
         return result.set_data_type(self._wide)
 
     def reduce(self, mode: ReductionMode, x: Tensor, rule: DimsRule) -> Tensor:
-        def set_dims(values: dict[str, Any]) -> None:
+        def set_dims(values: dict[str, Any]) -> Pointwise | None:
             values["y"] = dataclasses.replace(values["y"], dims=rule(values["x"].dims))
+            return reduction_over_nothing(values)
 
         node = described(ReductionAttributes, self._compute, self._next_name()).set_mode(mode)
         node._amend = set_dims
@@ -119,6 +133,8 @@ class _Steps:
                 raise TypeError("give both mean and inv_variance, or neither")
             epsilon = Tensor().set_compile_time_constant(DEFAULT_EPSILON, self._wide)
             mean, inv_variance = self.statistics(x, epsilon, rule)
+        rule = _checking(rule, rule, mean=mean, inv_variance=inv_variance)
+        rule = _checking(rule, lambda _: x._dims, grad=dy)
         normalized = self.normalized(x, mean, inv_variance)
         scaled = self.apply(graph.mul, dy, scale)
         shift = self.reduce(ReductionMode.AVG, scaled, rule)
@@ -162,7 +178,8 @@ class InstanceNormCalls(PointwiseCalls):
     ) -> list[Any]:
         """Returns y, and in the TRAINING phase mean and inv_variance, both [N, C, 1, ...]."""
         steps = _Steps(self, "Instancenorm", compute_data_type, name)
-        return steps.forward(norm_forward_phase, input, scale, bias, epsilon, _per_instance)
+        rule = _checking(_per_instance, _per_channel, scale=scale, bias=bias)
+        return steps.forward(norm_forward_phase, input, scale, bias, epsilon, rule)
 
     def instancenorm_backward(
         self,
@@ -176,7 +193,8 @@ class InstanceNormCalls(PointwiseCalls):
     ) -> list[Tensor]:
         """Returns dx, dscale and dbias. Absent statistics are recomputed, with epsilon 1e-5."""
         steps = _Steps(self, "InstancenormBackward", compute_data_type, name)
-        return steps.backward(grad, input, scale, mean, inv_variance, _per_instance)
+        rule = _checking(_per_instance, _per_channel, scale=scale)
+        return steps.backward(grad, input, scale, mean, inv_variance, rule)
 
     def adalayernorm(
         self,
@@ -191,7 +209,8 @@ class InstanceNormCalls(PointwiseCalls):
         """Layernorm with a scale and bias for each batch entry. `epsilon` is required."""
         steps = _Steps(self, "Adalayernorm", compute_data_type, name)
         operands = (input, scale, bias, required_epsilon(epsilon))
-        return steps.forward(norm_forward_phase, *operands, _where_constant(scale))
+        rule = _checking(_where_constant(scale), lambda _: scale._dims, bias=bias)
+        return steps.forward(norm_forward_phase, *operands, rule)
 
     def adalayernorm_backward(
         self,

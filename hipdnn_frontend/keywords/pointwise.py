@@ -1,11 +1,13 @@
 """A method for each pointwise mode, and reduction."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, cast
 
+from hipdnn_backend.model import Pointwise, ReductionMode, dense_strides
 from hipdnn_backend.model import PointwiseMode as Mode
-from hipdnn_backend.model import ReductionMode
+from hipdnn_backend.model.tensor import channels_last_order
 from hipdnn_frontend.arguments import instance, real
 from hipdnn_frontend.attributes.classes import PointwiseAttributes, ReductionAttributes
 from hipdnn_frontend.keywords.calls import NOT_SET, beside, described
@@ -14,14 +16,19 @@ from hipdnn_frontend.tensors import Tensor
 
 Parameters = ParamSpec("Parameters")
 
+_OF_ONE_ELEMENT = {
+    **{ReductionMode[name]: Mode.IDENTITY for name in ("ADD", "AVG", "MAX", "MIN", "MUL")},
+    **{ReductionMode[name]: Mode.ABS for name in ("AMAX", "NORM1", "NORM2")},
+}
+
 
 def _node(mode: Mode, compute_data_type: Any, name: str) -> PointwiseAttributes:
     return described(PointwiseAttributes, compute_data_type, name).set_mode(mode)
 
 
 def _apply(graph: Operations, attributes: PointwiseAttributes, *inputs: Tensor) -> Tensor:
-    first, *others = (instance(tensor, Tensor) for tensor in inputs)
-    return graph.pointwise(first, *others, attributes=attributes)  # type: ignore[misc]
+    operands: list[Any] = [instance(tensor, Tensor) for tensor in inputs]
+    return graph.pointwise(*operands, attributes=attributes)  # type: ignore[misc]
 
 
 def _clipped(
@@ -29,6 +36,16 @@ def _clipped(
 ) -> PointwiseAttributes:
     attributes.set_relu_lower_clip_slope(slope)
     return attributes.set_relu_lower_clip(lower).set_relu_upper_clip(upper)
+
+
+def reduction_over_nothing(values: dict[str, Any]) -> Pointwise | None:
+    """The format refuses a reduction in which no axis shrinks, as with a batch of 1."""
+    x, y, mode = values["x"], values["y"], _OF_ONE_ELEMENT.get(values["mode"])
+    if x.dims != y.dims or mode is None:
+        return None
+    strides = y.strides or dense_strides(y.dims, channels_last_order(y.rank))
+    common = {key: values[key] for key in ("name", "compute_data_type")}
+    return Pointwise(mode=mode, in_0=x, out_0=dataclasses.replace(y, strides=strides), **common)
 
 
 # The families of methods differ only in what cuDNN calls their operands.
@@ -233,4 +250,5 @@ class PointwiseCalls(Operations):
     ) -> Tensor:
         """The caller sets the result's dims, with 1 on the axes to reduce."""
         node = described(ReductionAttributes, compute_data_type, name).set_mode(mode)
+        node._amend = reduction_over_nothing
         return Operations.reduction(self, input, node)

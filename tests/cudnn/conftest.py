@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    pytest.importorskip("torch").manual_seed(0)
