@@ -28,7 +28,8 @@ from benchmarks.report import MODEL_COLUMNS
 from benchmarks.results import OURS, number
 from benchmarks.timing import Machine
 
-PEERS = ["eager", "inductor", "reduce-overhead", "unfrozen"]
+PEERS = ["eager", "inductor", "reduce-overhead", "unfrozen", "unguarded"]
+"""The last two are ours: without freezing, and without Dynamo's checks of each module."""
 Step = Callable[[], torch.Tensor]
 
 
@@ -58,9 +59,12 @@ def all_rows(is_gpu: bool) -> Iterator[Row]:
 def compile_model(model: nn.Module, label: str, row: Row, reports: list[Any]) -> Any:
     if label == "eager":
         return model
-    if label in (OURS, "unfrozen"):
-        chosen = {"freeze": label == OURS, "cuda_graphs": row.batch == 1, "report": reports.append}
-        return torch.compile(model, backend="hipdnn", dynamic=False, options=chosen)  # type: ignore[arg-type]
+    if label in (OURS, "unfrozen", "unguarded"):
+        chosen: dict[str, Any] = {"freeze": label != "unfrozen", "cuda_graphs": row.batch == 1}
+        chosen["report"] = reports.append
+        if label == "unguarded":
+            chosen["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
+        return torch.compile(model, backend="hipdnn", dynamic=False, options=chosen)
     from torch._inductor import config
 
     config.freezing = not row.is_training
@@ -158,7 +162,7 @@ def main() -> int:
         for label in (OURS, *arguments.peers)
         for row in all_rows(machine.is_gpu)
         if re.search(arguments.match, row.name)
-        and (label != "reduce-overhead" or (machine.is_gpu and row.batch == 1))
+        and (label not in ("reduce-overhead", "unguarded") or (machine.is_gpu and row.batch == 1))
     ]
     if not entries:
         parser.error("no row matches")
