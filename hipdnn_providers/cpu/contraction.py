@@ -20,10 +20,10 @@ from hipdnn_providers.cpu.tile import choose_tile
 
 # In cycles an element: to copy the left operand, to pack the right, and what transposing adds.
 _COPYING, _PACKING, _TRANSPOSING = 1.5, 0.4, 0.4
-# A result this small gives the threads too little to share, so its depth is shared too.
-_SMALL_RESULT = 1 << 16
+_SMALL_MATRIX = 1 << 16
+_MOST_SHARED_ELEMENTS = 1 << 20
 _MOST_SHARES = 16
-_LEAST_SHARE_DEPTH = 1024
+_LEAST_SHARE_DEPTH = 768
 
 
 def strides_of(value: Value, lowering: Lowering) -> Shape:
@@ -60,19 +60,26 @@ def contract(spec: Contraction, *operands: Value) -> Value:
     return anchor(spec, operands, [(spec.shape, operands[0].data_type)])[0]
 
 
-def depth_shares(result: Shape, length: Size, depth: Size) -> int:
-    """Into how many equal parts to cut an axis of `length`, which is the depth's outermost."""
-    if declared(product(result)) > _SMALL_RESULT or not isinstance(length, int):
+def depth_shares(result: Shape, length: Size, depth: Size, largest: int) -> int:
+    """Into how many equal parts to cut an axis of `length`, which is the depth's outermost.
+
+    A result of up to `largest` elements gives the threads too little to share without that.
+    """
+    if declared(product(result)) > largest or not isinstance(length, int):
         return 1
-    most = min(_MOST_SHARES, declared(depth) // _LEAST_SHARE_DEPTH)
+    most = min(
+        _MOST_SHARES,
+        declared(depth) // _LEAST_SHARE_DEPTH,
+        _MOST_SHARED_ELEMENTS // declared(product(result)),
+    )
     return max((count for count in range(1, most + 1) if length % count == 0), default=1)
 
 
-def summed_shares(shared: Value, shape: Shape) -> Value:
-    """The sum over a result's last axis, which memory holds outermost."""
+def summed_shares(shared: Value, shape: Shape, order: Sequence[int]) -> Value:
+    """The sum over a result's last axis, which memory holds outside the others in their order."""
     if shared.shape[-1] != 1:
         last = shared.rank - 1
-        shared = reduce("add", materialize(shared, [last, *range(last)]), [last])
+        shared = reduce("add", materialize(shared, [last, *order]), [last])
     return reshape(shared, shape)
 
 
@@ -112,7 +119,7 @@ def matmul(
         )
 
     left, right = min(sides, sides[::-1], key=cycles)
-    shares = depth_shares(spec.shape, depth, depth)
+    shares = depth_shares(spec.shape, depth, depth, _SMALL_MATRIX)
     piece = depth // shares
 
     def arranged(side: _Side, value: Value) -> Value:
@@ -136,7 +143,7 @@ def matmul(
         arranged(left, as_left(left.value, left.summed, accumulator, lowering)),
         arranged(right, accumulated(right.value, accumulator)),
     )
-    return summed_shares(shared, spec.shape)
+    return summed_shares(shared, spec.shape, spec.order)
 
 
 def grouped_matmul(

@@ -30,6 +30,9 @@ from hipdnn_providers.cpu.processors import PROCESSORS
 from hipdnn_providers.cpu.products import Product
 from hipdnn_providers.cpu.stencil import LONGEST_SPAN, LONGEST_STRIDE, MOST_TAPS, Side, Stencil
 
+_FEW_CHANNELS = 64
+_SMALL_FILTERS = 1 << 18
+
 
 @dataclass(frozen=True)
 class _Reach:
@@ -303,35 +306,29 @@ class _Planner:
             return None
         reaches, count = _forward_reaches(spec), len(spec.windows)
         windows = self._windows(*self._image(x, [[each] for each in reaches]), reaches)
-        if not (
-            is_contiguous(dy, dy.rank - 1, self.lowering)
-            and dy.data_type is self._accumulator
-            and dy.volume > 1
-        ):
-            dy = materialize(accumulated(dy, self._accumulator))
         batch, places = dy.shape[0], dy.shape[2:]
-        shares = depth_shares(spec.filters, batch, batch * product(places))
+        shares = depth_shares(spec.filters, batch, batch * product(places), _SMALL_FILTERS)
         images = batch // shares
         shape = (spec.groups, spec.group_filters, *spec.filters[1:], shares)
         share, image, *place_labels = range(len(shape) - 1, len(shape) + 1 + count)
         labels = (
-            (share, image, 0, 1, *place_labels),
             (share, image, 0, 2, *place_labels, *range(3, 3 + count)),
+            (share, image, 0, 1, *place_labels),
         )
-        shared = contract(
-            Product(shape, (images, *places), labels),
-            view(
-                dy,
-                (shares, images, spec.groups, spec.group_filters, *places),
-                lambda i: [i[0] * images + i[1], i[2] * spec.group_filters + i[3], *i[4:]],
-            ),
-            view(
-                windows,
-                (shares, images, *windows.shape[1:]),
-                lambda i: [i[0] * images + i[1], *i[2:]],
-            ),
-        )
-        return summed_shares(shared, spec.filters)
+        dy = accumulated(dy, self._accumulator)
+        # A large result pays for a transposed dy, with which each row of a tile is contiguous.
+        is_swapped = min(spec.group_channels, spec.group_filters) > _FEW_CHANNELS
+        if is_swapped:
+            dy = as_left(dy, dy.rank - 1, self._accumulator, self.lowering)
+        gradients = reshape(dy, (batch, spec.groups, spec.group_filters, *places))
+        operands = [
+            view(each, (shares, images, *each.shape[1:]), lambda i: [i[0] * images + i[1], *i[2:]])
+            for each in (windows, gradients)
+        ]
+        step = -1 if is_swapped else 1
+        shared = contract(Product(shape, (images, *places), labels[::step]), *operands[::step])
+        order = [n for axis in spec.order for n in ([axis + 1] if axis else [0, 1])]
+        return summed_shares(shared, spec.filters, order)
 
 
 def correlation(

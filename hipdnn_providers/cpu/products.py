@@ -1,42 +1,32 @@
 """The blocked loops of matmul, convolution and their grouped forms.
 
 A task packs a block of the right operand that fits the second-level cache, and runs its rows of the
-left operand past it. The blocks along the depth follow from the shape alone, so the number of
-threads never changes a sum's order.
+left operand past it.
 """
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from hipdnn_backend.devices import Target
-from hipdnn_plugin_sdk.sizes import Size, declared, product
+from hipdnn_plugin_sdk.sizes import declared, product
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Atom, Axis, Index, Shape, axes_of, volume
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, substitute
 from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.cpu import vectors
+from hipdnn_providers.cpu.blocking import Problem, choose_blocking
 from hipdnn_providers.cpu.epilogue import Block, Finisher, runs_of
-from hipdnn_providers.cpu.function import Draft, Function
+from hipdnn_providers.cpu.function import CACHE_LINE, Draft, Function
 from hipdnn_providers.cpu.operations import kind_of
 from hipdnn_providers.cpu.point import Point, length_of
 from hipdnn_providers.cpu.register import BITS, Register
-from hipdnn_providers.cpu.tile import Panels, Totals, choose_tile
-from hipdnn_providers.cpu.walks import Cut, Range, digits, place, segments, walk, whole
+from hipdnn_providers.cpu.tile import Panels, Totals
+from hipdnn_providers.cpu.walks import Range, digits, place, segments, walk, whole
 
-# A tile's rows of the left operand stay in the first-level cache while the panels pass.
-_DEPTH_BLOCK = 512
-# The packed block takes the second-level cache divided by this.
-_CACHE_SHARE = 2
-_MOST_ROWS = 2048
-_MOST_COLUMNS = 512
-_MOST_TOTALS_BYTES = 2 << 20
 # The rows that are transposed together: a multiple of every tile's rows and every vector's lanes.
 _TRANSPOSED_ROWS = 48
-# In cycles: to pack an element, to fetch one of the left operand, to start a task, to share out.
-_PACKING, _FETCHING, _TASK, _SHARING = 0.6, 0.3, 600, 12000
 
 
 @dataclass(frozen=True)
@@ -103,44 +93,20 @@ class ProductWriter:
         self._left_depth, self._right_depth = runs_of(by_left, summed), runs_of(by_right, summed)
         self._finisher = Finisher(stores, 0, rows, self._column_run)
 
-        self._tile = choose_tile(
-            function.processor, self._kind, volume(rows), volume(self._column_run)
+        problem = Problem(
+            declared(length_of(*self._outer)),
+            length_of(*self._row_runs),
+            length_of(self._column_run),
+            length_of(*self._left_depth),
+            self._kind,
+            bool(summed) and by_left.all[0].step(summed[-1]) * BITS[self._kind] >= 8 * CACHE_LINE,
+            min(1, left.attr[0].extent / volume(left.axes)),
+            spec.grouped == "rows",
         )
-        self._depth = Cut.evenly(length_of(*self._left_depth), _DEPTH_BLOCK, self._tile.lanes)
-        self._rows, self._columns = self._choose_blocks()
+        self._blocking = blocking = choose_blocking(problem, target)
+        self._tile, self._depth = blocking.tile, blocking.depth
+        self._rows, self._columns = blocking.rows, blocking.columns
         self._bytes_moved = Accesses(stores, [left, right]).byte_count
-
-    def _choose_blocks(self) -> tuple[Cut, Cut]:
-        """The cuts with which the busiest thread is done soonest."""
-        tile, target = self._tile, self._function.target
-        rows, columns = length_of(*self._row_runs), length_of(self._column_run)
-        element_bytes, outer = BITS[self._kind] // 8, declared(length_of(*self._outer))
-        widest = min(
-            target.cache_bytes // _CACHE_SHARE // (self._depth.piece * element_bytes), _MOST_COLUMNS
-        )
-        widest = max(widest // tile.width, 1) * tile.width
-        tallest = min(_MOST_TOTALS_BYTES // (widest * element_bytes), _MOST_ROWS)
-        are_grouped = self._spec.grouped == "rows"
-
-        def cuts(length: Size, most: int, multiple: int) -> set[Cut]:
-            fewest = -(-declared(length) // most)
-            counts = range(fewest, fewest + 2 * min(target.compute_units, 32))
-            return {Cut.evenly(length, -(-declared(length) // n), multiple) for n in counts}
-
-        def cycles(pair: tuple[Cut, Cut]) -> tuple[float, int]:
-            height, width = pair[0].piece // (outer if are_grouped else 1), pair[1].piece
-            tasks = outer * declared(pair[0].count) * declared(pair[1].count)
-            step = tile.cycles(height, width) + _PACKING * width + _FETCHING * height
-            each = step * declared(self._depth.length) + height * width + _TASK
-            sharing = _SHARING if tasks > 1 and target.compute_units > 1 else 0
-            return -(-tasks // target.compute_units) * each + sharing, -width
-
-        heights = (
-            {Cut.evenly(rows, tallest, tile.rows)}
-            if are_grouped
-            else cuts(rows, tallest, tile.rows)
-        )
-        return min(itertools.product(heights, cuts(columns, widest, tile.width)), key=cycles)
 
     def draft(self) -> Draft:
         function, grouped = self._function, self._spec.grouped
@@ -155,11 +121,7 @@ class ProductWriter:
         else:
             depth = self._edges(point) if grouped else depth
             self._task(point, self._rows.range(row_task), columns, depth)
-        tile = self._tile
-        strategy = (
-            f"tiles of {tile.rows}x{tile.width} in blocks of "
-            f"{self._rows.piece}x{self._columns.piece}x{self._depth.piece}"
-        )
+        strategy = str(self._blocking)
         return function.draft(product(counts), self._kernel.nodes, strategy, self._bytes_moved)
 
     def _edges(self, point: Point) -> Range:

@@ -20,6 +20,8 @@ from hipdnn_providers.cpu.walks import Range, crosswise, reader, segments, sweep
 _SHAPES = {16: ((6, 2), (4, 3), (8, 1), (4, 2)), 32: ((6, 4), (8, 3), (8, 2), (4, 4), (8, 1))}
 # Two multiply-adds start a cycle, and each takes four.
 _TOTALS_IN_FLIGHT = 8
+# What a load costs beside the multiply-adds that hide it, in cache misses and issue slots.
+_LOAD_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,23 +36,24 @@ class Tile:
         return self.vectors * self.lanes
 
     def cycles(self, rows: int, columns: int) -> float:
-        """For one step of the depth, with two loads a cycle."""
+        """For one step of the depth, with two multiply-adds and two loads a cycle."""
         registers = self.vectors * BITS[self.kind] // 32
-        issued = max(self.rows * registers, self.rows + registers, _TOTALS_IN_FLIGHT)
-        return -(-rows // self.rows) * -(-columns // self.width) * (issued + 1) / 2
+        loads = self.rows + registers
+        issued = max(self.rows * registers, loads, _TOTALS_IN_FLIGHT) + loads * _LOAD_SHARE
+        return -(-rows // self.rows) * -(-columns // self.width) * issued / 2
+
+
+def tiles_for(processor: Processor, kind: str) -> list[Tile]:
+    words = BITS[kind] // 32
+    return [
+        Tile(rows, registers // words, processor.lanes, kind)
+        for rows, registers in _SHAPES[processor.registers]
+        if registers % words == 0
+    ]
 
 
 def choose_tile(processor: Processor, kind: str, rows: int, columns: int) -> Tile:
-    words = BITS[kind] // 32
-    tiles = [
-        Tile(height, registers // words, processor.lanes, kind)
-        for height, registers in _SHAPES[processor.registers]
-        if registers % words == 0
-    ]
-    # The first reads the fewest bytes for its work, which is worth a little padding.
-    return min(
-        tiles, key=lambda tile: tile.cycles(rows, columns) * (1 if tile is tiles[0] else 1.04)
-    )
+    return min(tiles_for(processor, kind), key=lambda tile: tile.cycles(rows, columns))
 
 
 class Totals:

@@ -49,7 +49,7 @@ def test_kernels_compile_and_link(case, arch):
 def test_the_tile_stays_in_registers(arch, multiply, spill, tmp_path):
     if not shutil.which("llvm-objdump"):
         pytest.skip("needs llvm-objdump")
-    (draft,) = drafts(matmul(600, 512, 256), arch=arch)
+    (draft,) = drafts(matmul(600, 512, 256), arch=arch, compute_units=1)
     (tmp_path / "kernel.o").write_bytes(compile_object(draft.program))
     command = ["llvm-objdump", "-d", "--no-show-raw-insn", tmp_path / "kernel.o"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
