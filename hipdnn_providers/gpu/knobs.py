@@ -63,9 +63,6 @@ ATTENTION_SPLITS = Knob(
 ATTENTION_DESCRIPTORS = Knob(
     "attention.descriptors", "auto", "Load through tensor descriptors, where possible", _SWITCH
 )
-ATTENTION_OVERLAP = Knob(
-    "attention.overlap", "auto", "Run a step's softmax beside the last step's product", _SWITCH
-)
 ATTENTION_REGISTERS = Knob(
     "attention.registers", 0, "The most registers for a thread, on NVIDIA", (0, 96, 128, 168, 255)
 )
@@ -114,7 +111,7 @@ _KNOBS_BY_NODE: dict[type, tuple[Knob, ...]] = {
     **dict.fromkeys(
         (ConvolutionFwd, ConvolutionBwd, ConvolutionWrw), (*_PRODUCT_KNOBS, *_DIRECT_KNOBS)
     ),
-    Sdpa: (*_ATTENTION_KNOBS, ATTENTION_SPLITS, ATTENTION_OVERLAP),
+    Sdpa: (*_ATTENTION_KNOBS, ATTENTION_SPLITS),
     SdpaBackward: (*_ATTENTION_KNOBS, *ATTENTION_KEY_TILES),
 }
 

@@ -73,6 +73,9 @@ class _Factor:
     def value(self) -> Value:
         return sums.element(self.operand, _placement(*self.axes))[0]
 
+    def load(self, tile: Tile) -> str:
+        return matrix_units.load_factor(tile, self.value, frozenset(self.axes))
+
 
 class _Writer:
     """A tile of the result is `rows` by `columns`, summed over `depth`."""
@@ -100,7 +103,11 @@ class _Writer:
             can_split=False,
             allows_tf32=self.allows_tf32,
         )
-        self.blocking = choose_blocking(problem, self.loop.target, self.loop.knobs)
+        knobs = dict(self.loop.knobs)
+        if knobs[knob.PRODUCT_FEED.name] == "auto":
+            # The grid would otherwise hold a block for every tile that there might be.
+            knobs[knob.PRODUCT_FEED.name] = "resident"
+        self.blocking = choose_blocking(problem, self.loop.target, knobs)
         self.shape = [self.blocking.rows, self.blocking.columns]
 
     def at(
@@ -153,7 +160,8 @@ class _Forward(_Writer):
         axes = sums.make_axes([rows, columns, depth, experts])
         self._row, self._column, self._depth, self._expert = row, column, inner, expert = axes
         factors = [_Factor(self.token, (row, inner)), _Factor(self.other, (expert, inner, column))]
-        self.plan(factors, (row, column), (ceil_div(rows, self.groups), columns, depth))
+        # Groups are uneven, and each further tile of rows reads the expert's weights again.
+        self.plan(factors, (row, column), (ceil_div(rows * 3, self.groups * 2), columns, depth))
         self._destinations = next(iter(kernel.operands[0][3:]), None)
         self._spare = Buffer("spare", DataType.INT32, (rows,), (1,))
 
@@ -241,7 +249,7 @@ class _Forward(_Writer):
                     loaded.append(factor.box[0].load(factor.box[1], place))
                 else:
                     tile = side.inside(self.span(self._depth, start, blocking.depth, dim))
-                    loaded.append(matrix_units.load_factor(tile, factor.value, frozenset()))
+                    loaded.append(factor.load(tile))
             self.multiply_add(total, loaded)
         if self._destinations:
             own = self.at(self._destinations, rows.position, rows.mask)
@@ -327,7 +335,7 @@ class _Backward(_Writer):
                 ),
             )
             pairs = zip(tiles, factors, strict=True)
-            loaded = [matrix_units.load_factor(t, factor.value, frozenset()) for t, factor in pairs]
+            loaded = [factor.load(tile) for tile, factor in pairs]
             self.multiply_add(total, loaded)
         self.finish(total, Span((group,), number), rows, columns)
         return self.drafted(counts[0] * counts[1] * counts[2])

@@ -109,7 +109,7 @@ def resized_routing(sketch):
 
 _QUERY_TILES = {"attention.rows": 16, "attention.step": 16}
 _ALL_TILES = {**_QUERY_TILES, "attention.key_rows": 16, "attention.key_step": 16}
-_DESCRIPTORS, _OVERLAP = {"attention.descriptors": "on"}, {"attention.overlap": "on"}
+_DESCRIPTORS = {"attention.descriptors": "on"}
 _SPLIT = {"attention.splits": 3}
 _SIZES = (2, 2, 37, 53, 16)
 _WINDOW = {
@@ -121,18 +121,18 @@ _LENGTHS = (37, 18, 5, 53)
 
 ATTENTION = {
     "window": (case(forward, _SIZES, io=HALF, **_WINDOW), _QUERY_TILES | _DESCRIPTORS),
-    "overlap": (
+    "padded": (
         case(forward, _SIZES, io=HALF, padded=_LENGTHS, causal_mask_bottom_right=True),
-        _QUERY_TILES | _OVERLAP,
+        _QUERY_TILES,
     ),
     "split": (case(forward, _SIZES, padded=_LENGTHS, sink=True, **_WINDOW), _QUERY_TILES | _SPLIT),
     "packed heads": (
         case(forward, (2, 6, 7, 53, 80), (2, 2), io=BFLOAT16, causal_mask=True, alibi_mask=True),
-        _QUERY_TILES | _DESCRIPTORS | _OVERLAP,
+        _QUERY_TILES | _DESCRIPTORS,
     ),
     "paged decoding": (
         case(forward, (2, 4, 1, 70, 16), (1, 1), io=HALF, paged="kv", padded=True),
-        _QUERY_TILES | _SPLIT | _OVERLAP,
+        _QUERY_TILES | _SPLIT,
     ),
     "ragged": (case(forward, _SIZES, io=HALF, ragged="elements", dropout="random"), _QUERY_TILES),
     "odd offsets": (case(odd_offsets, io=HALF), _QUERY_TILES),

@@ -35,6 +35,13 @@ def test_schedules_on_device(name):
     cases.check((Handle(), "TRITON_ENGINE"), *ATTENTION[name])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("draw", [forward, backward])
+def test_float32_keeps_its_digits_over_a_long_sequence(draw):
+    knobs = {"attention.splits": 1} if draw is forward else {}
+    cases.check((Handle(), "TRITON_ENGINE"), case(draw, (1, 1, 700, 3000, 128)), knobs)
+
+
 def test_quick_cases_and_pitfalls():
     run_interpreted("--families", "attention", "--size=quick")
     pitfalls = "gradient_is_a_view|fully_masked_row|padding_is_not_read|extreme_bias"

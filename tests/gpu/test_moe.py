@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from hipdnn_backend.checked import Handle
+from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk.testing.families.moe import grouped, weight_gradient
 from hipdnn_plugin_sdk.testing.sketch import case
+from hipdnn_providers.gpu.toolchain import compile_program
 from tests.gpu import attention_cases as cases
 from tests.gpu.attention_cases import (
     BFLOAT16,
@@ -69,6 +71,13 @@ def test_bad_routing_writes_only_the_output(double):
 )
 def test_kernel_counts(name, count):
     assert len(drafts(LAYERS[name].graph())) == count
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_factors_do_not_pass_through_registers(name):
+    compiled = compile_program(drafts(LAYERS[name].graph())[-1].program, Target.named("sm_90"))
+    assert "warp_group_dot" in compiled.asm["ttgir"]
+    assert "ttg.local_load" not in compiled.asm["ttgir"]
 
 
 @pytest.mark.parametrize("arch", AMD_ARCHS)

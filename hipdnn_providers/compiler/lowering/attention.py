@@ -16,7 +16,7 @@ keys] and is an expression, which a loop evaluates where it needs it. Ports mark
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from hipdnn_backend.model import TYPES, DataType, Sdpa, SdpaBackward, is_float
@@ -48,6 +48,7 @@ class AttentionAnchor(Anchor):
     """The matrices that lie in memory as they are: neither ragged, paged nor repeated."""
     product_type: DataType
     """HALF, BFLOAT16, FLOAT or DOUBLE: it holds every matrix, and weights may be rounded to it."""
+    is_paged: bool = field(default=False, kw_only=True)
 
     def named(self, operands: Sequence[Item]) -> dict[str, Item]:
         return dict(zip(self.ports, operands, strict=True))
@@ -120,7 +121,8 @@ def _contract(
     operands = {port: scores.operand(port) for port in ports}
     product_type = _product_type(operands.values(), lowering)
     operands |= terms
-    spec = kind(tuple(operands), frozenset(ports) - scores.computed, product_type, **settings)
+    strided = frozenset(ports) - scores.computed
+    spec = kind(tuple(operands), strided, product_type, is_paged=bool(scores.tables), **settings)
     return lowering.machine.contract(spec, list(operands.values()), lowering)
 
 

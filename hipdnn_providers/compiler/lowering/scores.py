@@ -31,7 +31,7 @@ class Scores:
 
     def __init__(self, node: Attention, lowering: Lowering) -> None:
         self._node, self._lowering = node, lowering
-        self._tables: dict[str, TensorSpec] = {
+        self.tables: dict[str, TensorSpec] = {
             port: table for port in "kv" if (table := getattr(node, f"page_table_{port}", None))
         }
         self.heads = node.q.dims[1]
@@ -57,9 +57,9 @@ class Scores:
 
     def _key_axis(self) -> Size:
         node, lowering = self._node, self._lowering
-        plain = [self._shape(getattr(node, port))[2] for port in "kv" if port not in self._tables]
+        plain = [self._shape(getattr(node, port))[2] for port in "kv" if port not in self.tables]
         keys = plain[0] if plain else node.key_count
-        for port, table in self._tables.items():
+        for port, table in self.tables.items():
             page = lowering.fixed(self._shape(getattr(node, port))[2], "the page size")
             capacity = lowering.stored(table).shape[2] * page
             if plain:
@@ -96,8 +96,8 @@ class Scores:
         tensor, lowering, is_key = getattr(self._node, port), self._lowering, port in ("k", "v")
         self._shape(tensor)
         value = plain = with_rank(lowering.stored(tensor), 4)
-        if port in self._tables:
-            value = self._paged(_in_memory(value), self._tables[port])
+        if port in self.tables:
+            value = self._paged(_in_memory(value), self.tables[port])
         elif ragged.is_ragged_input(tensor, lowering):
             count = self.key_count if is_key else self.query_count
             value = ragged.read_ragged(tensor, lowering, count if is_guarded else None)

@@ -52,6 +52,8 @@ def describe(spec: AttentionAnchor, operands: Sequence[Value | Operand]) -> Prob
         value_features=declared(v[3]),
         product_type=spec.product_type,
         score_loads=4 * sum(1 not in shape[2:] for shape in per_score),
+        has_terms=bool(per_score) or "weight_scale" in shapes,
+        is_paged=spec.is_paged,
         is_banded=shapes["stop_key"][2] != 1,
         is_plain="key_count" not in shapes and spec.strided >= {"k", "v"} and is_one_type,
     )

@@ -38,7 +38,7 @@ class Forward(Blocks):
         source, rows = self.source, self.tiling.rows
         splits = self.spec.splits if isinstance(self.spec, SplitForward) else 1
         block, share = self.split(source.assign("tl.program_id(0)", "block"), splits, "share")
-        self._queries, self._key_head, blocks = self.own_queries(block, self.problem.packed)
+        self._queries, key_head, blocks = self.own_queries(block, self.problem.packed)
         self._q = self._matrices.held(self._matrices.score_factor("q", self._queries))
         self._tile = self.along(self.entry, self._queries, settles=self.spec.ports[3:])
         self._bounds = low, high, _, _ = self.bounds(self._queries, self.problem.packed)
@@ -53,19 +53,8 @@ class Forward(Blocks):
             peak = tl.full([{rows}], {_HIDDEN}, tl.float32)
             total = tl.zeros([{rows}], tl.float32)
         """)
-        if self.tiling.overlaps:
-            self._softmax(self._keys(low), self._products(self._keys(low)))
-            with walks.loop(source, f"{low} + 1, {high}") as step:
-                keys = self._keys(step)
-                products = self._products(keys)
-                self._mix(mixed, self._keys(f"{step} - 1"))
-                self._softmax(keys, products)
-            self._mix(mixed, self._keys(f"tl.maximum({high} - 1, {low})"))
-        else:
-            with walks.loop(source, f"{low}, {high}") as step:
-                keys = self._keys(step)
-                self._softmax(keys, self._products(keys))
-                self._mix(mixed, keys)
+        with walks.loop(source, low, high) as step:
+            self._step(self.rows(True, key_head, step, self.tiling.step, 1), mixed)
 
         peak = source.assign(f"peak[:, None] * {self.gain / LOG2_E}", "peak")
         total = source.assign("total[:, None]", "total")
@@ -74,14 +63,8 @@ class Forward(Blocks):
         strategy = "attention" + (f" over {splits} shares of the keys" if splits > 1 else "")
         return self.draft(blocks * splits, strategy)
 
-    def _keys(self, step: str) -> Rows:
-        return self.rows(True, self._key_head, step, self.tiling.step, 1)
-
-    def _products(self, keys: Rows) -> str:
-        return self._matrices.inner(self._q, self._matrices.score_factor("k", keys), "products")
-
-    def _softmax(self, keys: Rows, products: str) -> None:
-        """Take in a step's scores. That leaves `weights`, and `rescale` for what came before."""
+    def _step(self, keys: Rows, mixed: Sequence[str]) -> None:
+        products = self._matrices.inner(self._q, self._matrices.score_factor("k", keys), "products")
         source, tile = self.source, self.along(self._tile, keys)
         scores = self.scores(tile, products)
         self.hide(tile, scores, _HIDDEN, keys, self._bounds)
@@ -98,9 +81,7 @@ class Forward(Blocks):
         terms = {port: operand.value for port, operand in self.operands.items()}
         weights = tile.value(self.spec.quantized(plain, terms))
         keep = self.keep(tile, self._queries, keys)
-        source.line(f"weights = {weights} * {keep}" if keep else f"weights = {weights}")
-
-    def _mix(self, mixed: Sequence[str], keys: Rows) -> None:
         for piece in mixed:
-            self.source.line(f"{piece} *= rescale[:, None]")
-        self._matrices.accumulate(mixed, "weights", self._matrices.of("v", keys))
+            source.line(f"{piece} *= rescale[:, None]")
+        kept = f"({weights} * {keep})" if keep else weights
+        self._matrices.accumulate(mixed, kept, self._matrices.of("v", keys))

@@ -144,4 +144,8 @@ class Matrices:
             self._multiply_add(total, narrow, piece)
 
     def _multiply_add(self, total: str, left: str, right: str) -> None:
-        self._source.line(f'{total} = tl.dot({left}, {right}, {total}, input_precision="ieee")')
+        # NVIDIA's matrix units take no float32, but three bfloat16 parts hold all of its digits.
+        blocks = self._blocks
+        is_split = blocks.spec.product_type is DataType.FLOAT and blocks.target.kind == "cuda"
+        option = f'input_precision="{"bf16x6" if is_split else "ieee"}"'
+        self._source.line(f"{total} = tl.dot({left}, {right}, {total}, {option})")

@@ -40,7 +40,10 @@ class Problem:
     product_type: DataType
     score_loads: int
     """Bytes that bias and dropout read for each score; Philox counts for its registers."""
+    has_terms: bool
+    """Whether the scores take more than a scale and a band."""
     is_banded: bool
+    is_paged: bool
     is_plain: bool
     """Whether the matrices are whole, strided and of one type, as tensor descriptors need."""
 
@@ -76,8 +79,6 @@ class Tiling:
     warps: int
     stages: int
     uses_descriptors: bool = False
-    overlaps: bool = False
-    """Whether a step's softmax runs beside the product of the step before with v."""
     registers: int = 0
     chunk: int = 0
     """If set, scores are summed this many features at a time, and no matrix stays in registers."""
@@ -88,33 +89,45 @@ def _short_step(length: int) -> int:
     return 32 if -(-length // 32) * 11 < -(-length // 64) * 20 else 64
 
 
-def _hopper(problem: Problem, role: Role) -> Tiling:
+def _hopper_forward(problem: Problem) -> Tiling:
     """Several small blocks to a unit beat one large one: each one's softmax hides the others'."""
+    width, is_long = problem.width, problem.keys >= 1024
+    if problem.queries * problem.packed <= 32:
+        return Tiling(32, 128 if width <= 128 else 64, 4, 3)
+    if is_long and problem.is_plain and not problem.has_terms:
+        if width > 96:
+            return Tiling(64, 128, 4, 1, uses_descriptors=True)
+        return Tiling(64, 128 if width <= 64 else 64, 4, 2, uses_descriptors=True)
+    if width > 128 or (width > 96 and problem.queries >= 512):
+        return Tiling(128, 64, 8, 3, problem.is_plain)
+    step = _short_step(problem.keys)
+    return Tiling(64, step, 4, 3 if step == 64 else 4)
+
+
+def _hopper_backward(problem: Problem, role: Role) -> Tiling:
     width, is_plain = problem.width, problem.is_plain
     step = _short_step(problem.queries if role == "dkdv" else problem.keys)
-    if role != "forward":
-        if width <= 64:
-            return Tiling(64, step, 4, 3)
-        if width <= 128:
-            is_light = role == "dq" or (is_plain and not problem.score_loads)
-            return Tiling(64, step if is_light else 32, 4, 2 if is_light else 3, is_plain)
-        return Tiling(64, 32, 4 if role == "dq" else 8, 2, is_plain)
-    if problem.queries * problem.packed <= 32:
-        return Tiling(32, 128 if width <= 64 else 64, 4, 4)
-    if width > 128:
-        return Tiling(128, 64, 8, 2, is_plain, overlaps=is_plain)
-    if width > 96 and is_plain and problem.keys >= 1024 and not problem.score_loads:
-        return Tiling(64, 128, 4, 1, uses_descriptors=True)
-    return Tiling(64, step, 4, 3)
+    if width <= 64:
+        return Tiling(64, step, 4, 3)
+    if width <= 128:
+        is_light = role != "dkdv" or (is_plain and not problem.has_terms)
+        return Tiling(64, step if is_light else 32, 4, 2 if is_light else 3, is_plain)
+    if role == "dkdv":
+        return Tiling(64, 64, 8, 1 if is_plain else 2, is_plain)
+    return Tiling(64, 32, 4, 2, is_plain)
 
 
 def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
     width, stages = problem.width, 2 if target.kind == "cuda" else 1
     is_rdna = target.kind == "hip" and target.warp_size == 32
-    if problem.product_type is DataType.FLOAT and target.warp_size == 32:
+    if problem.product_type is DataType.FLOAT and target.kind == "cuda":
+        # Each factor is held as three bfloat16 parts.
+        is_light = width <= (64 if role == "forward" else 32)
+        return Tiling(64, 32, 4 if width <= 128 else 8, stages, chunk=0 if is_light else 32)
+    if problem.product_type is DataType.FLOAT and is_rdna:
         # Without matrix units, a thread holds whole rows of both factors.
         rows = min(64, (8192 if role in ("forward", "dq") else 4096) // power_of_two(width))
-        return Tiling(rows, 16 if is_rdna else 32, 8, stages, chunk=16)
+        return Tiling(rows, 16, 8, stages, chunk=16)
     if problem.product_type is DataType.FLOAT:
         return Tiling(64 if width <= 128 else 16, 16, 4, stages, chunk=32 if width > 64 else 0)
     if is_rdna:
@@ -132,6 +145,8 @@ def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
 def _shared_bytes(problem: Problem, role: Role, tiling: Tiling) -> int:
     """About what Triton will ask for."""
     both = sum(problem.padded) * problem.element_bytes
+    if tiling.chunk:
+        return tiling.stages * tiling.step * (both + tiling.rows * problem.score_loads)
     held = problem.padded[0] * problem.element_bytes if role == "forward" else both
     streamed = tiling.step * (both + tiling.rows * problem.score_loads)
     return tiling.rows * held + tiling.stages * streamed
@@ -139,7 +154,10 @@ def _shared_bytes(problem: Problem, role: Role, tiling: Tiling) -> int:
 
 def _by_rule(problem: Problem, role: Role, target: Target) -> Tiling:
     is_hopper = compute_capability(target) == 90 and problem.product_type is not DataType.FLOAT
-    tiling = _hopper(problem, role) if is_hopper else _portable(problem, role, target)
+    if not is_hopper:
+        tiling = _portable(problem, role, target)
+    else:
+        tiling = _hopper_forward(problem) if role == "forward" else _hopper_backward(problem, role)
     if role == "dbias":
         rows, step = min(tiling.rows, 64), min(tiling.step, 32)
         return Tiling(rows, step, 4, 1, chunk=tiling.chunk)
@@ -157,6 +175,9 @@ def _by_rule(problem: Problem, role: Role, target: Target) -> Tiling:
             tiling = replace(tiling, stages=tiling.stages - 1)
         else:
             tiling = replace(tiling, step=tiling.step // 2)
+    if problem.is_paged and target.kind == "cuda":
+        # Triton gives half of the stages to the page numbers.
+        tiling = replace(tiling, stages=2 * tiling.stages - 1)
     return tiling
 
 
@@ -164,17 +185,13 @@ def choose_tiling(problem: Problem, role: Role, target: Target, knobs: Knobs) ->
     tiling = _by_rule(problem, role, target)
     chosen = knob.ATTENTION_KEY_TILES if role == "dkdv" else knob.ATTENTION_QUERY_TILES
     rows, step, warps, stages = (int(knobs[each.name]) for each in chosen)
-
-    def switch(name: str, by_rule: bool) -> bool:
-        return {"on": True, "off": False}.get(str(knobs.get(name)), by_rule)
-
+    switch = str(knobs[knob.ATTENTION_DESCRIPTORS.name])
     return Tiling(
         rows or tiling.rows,
         step or tiling.step,
         warps or tiling.warps,
         stages or tiling.stages,
-        switch(knob.ATTENTION_DESCRIPTORS.name, tiling.uses_descriptors),
-        switch(knob.ATTENTION_OVERLAP.name, tiling.overlaps),
+        {"on": True, "off": False}.get(switch, tiling.uses_descriptors),
         int(knobs[knob.ATTENTION_REGISTERS.name]) or tiling.registers,
         tiling.chunk,
     )
