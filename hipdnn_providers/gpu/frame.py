@@ -44,7 +44,7 @@ class Frame:
 
     def tile_count(self, role: Role) -> Size:
         dim: Dim = getattr(self.tiling, role)
-        return ceil_div(dim.size, dim.length)
+        return ceil_div(dim.size, dim.step)
 
     def span(
         self, role: Role, place: str | None = None, *, dim: Dim | None = None, is_full: bool = False
@@ -57,12 +57,18 @@ class Frame:
         if place is not None and dim.extent > LARGEST_NARROW_SIZE:
             place = f"tl.cast({place}, tl.int64)"
         if role not in self.dims:
-            return Span(dim.axes, source.assign(str(place), role))
+            position = source.assign(str(place), role)
+            mask = None if is_full else f"{position} < {source.integer(dim.size, key=dim)}"
+            return Span(dim.axes, position, mask and source.assign(mask, "mask"))
         lanes = arange(dim.length, self.dims[role], len(self.shape))
-        start = source.assign(f"{place} * {dim.length}", "start") if place else None
+        step = source.integer(dim.step, multiple_of=dim.width, key=dim) if dim.segment else dim.step
+        start = source.assign(f"{place} * {step}", "start") if place else None
         position = source.assign(f"{start} + {lanes}" if start else lanes, role)
         size = self._body if is_body else source.integer(dim.size, multiple_of=dim.width, key=dim)
-        mask = None if is_full else source.assign(f"{position} < {size}", "mask")
+        inside = (
+            f"({position} < {size}) & ({lanes} < {step})" if dim.segment else f"{position} < {size}"
+        )
+        mask = None if is_full else source.assign(inside, "mask")
         if is_body:
             start = source.assign(f"{self._head} + {start or 0}", "start")
             position = source.assign(f"{start} + {lanes}", role)
@@ -73,11 +79,16 @@ class Frame:
         tiling, tile = self.tiling, Tile(self.source, self.shape, spans, self._precise)
         vectors = tiling.points // max(tiling.along.width, tiling.block.width)
         tile.repeats_loads = tiling.is_along_inner and vectors <= tiling.threads
+        tile.widens_pairs = (
+            self.source.target.kind == "cuda" and tiling.points >= 2 * tiling.threads
+        )
         return tile
 
     def rows(self, work: list[Value]) -> Tile:
         """This block's tile, but for its place along the rows."""
-        tile = self.tile(self.span("across", "tl.program_id(0)"), self.span("block"))
+        is_one_row = "across" not in self.dims
+        across = self.span("across", "tl.program_id(0)", is_full=is_one_row)
+        tile = self.tile(across, self.span("block"))
         if self.tiling.row_start is not None:
             self.edges = self._peel(tile)
             self.edges.prepare(work, is_load)
@@ -127,6 +138,8 @@ class Frame:
         results = tile.reduce(
             folds, totals, [n for role, n in self.dims.items() if role != "across"]
         )
+        if self.tiling.across.segment:
+            results = self._fold_segments(tile, folds, results)
         if self.edges is not None:
             ends = self.edges.reduce(folds, [self.edges.term(value) for value in folds], [0])
             results = [
@@ -134,6 +147,21 @@ class Frame:
                 for value, *parts in zip(folds, results, ends, strict=True)
             ]
         tile.names.update(zip(folds, results, strict=True))
+
+    def _fold_segments(self, tile: Tile, folds: Sequence[Value], columns: list[str]) -> list[str]:
+        """Fold each run of columns that belongs to one row, and give the result to all of them."""
+        source, across = self.source, self.tiling.across
+        lanes = source.assign(arange(across.length, 1, 2), "lanes")
+        owner = source.divide(lanes, across.segment, key=across)
+        is_own = source.assign(f"{owner} == {arange(across.width, 0, 2)}", "mask")
+        table = tile.inside(shape=[across.width, across.length])
+        for dim in (1, 0):
+            identities = (literal(fold_identity(value.attr[0], value.data_type)) for value in folds)
+            pairs = zip(columns, identities, strict=True)
+            columns = table.reduce(
+                folds, [f"tl.where({is_own}, {a}, {b})" for a, b in pairs], [dim]
+            )
+        return columns
 
 
 class Sweep:
@@ -152,10 +180,12 @@ class Sweep:
         role: Role = "along",
         shares: Axis | None = None,
         is_reversed: bool = False,
+        is_last_use: bool = False,
         subdivide: Callable[[Tile], list[Tile]] = lambda _: [],
     ) -> None:
         self._frame, self._tile, self._work = frame, tile, work
         self._role, self._is_reversed, self._subdivide = role, is_reversed, subdivide
+        self._is_last_use = is_last_use
         source = frame.source
         self._unroll = frame.tiling.unroll if role == "along" else frame.tiling.rows_ahead
         self._count = source.integer(frame.tile_count(role), "tiles")
@@ -172,6 +202,7 @@ class Sweep:
             ordered = f"{self._count} - 1 - {place}" if self._is_reversed else place
             place = source.assign(f"tl.where({place} < {self._count}, {ordered}, {self._count})")
             tile = self._tile.inside(self._frame.span(self._role, place))
+            tile.is_last_use = self._is_last_use
             groups.append([tile, *self._subdivide(tile)])
         return groups
 

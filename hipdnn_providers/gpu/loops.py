@@ -21,6 +21,9 @@ from hipdnn_providers.gpu.tiling import Dim, choose_tiling, power_of_two
 # Rows that span a batch are padded more, and their masks make each pass dearer.
 _LONGEST_TWO_PASS_ROW = {False: 8192, True: 256}
 
+# Of one NVIDIA multiprocessor.
+_REGISTERS = 65536
+
 
 def emit_loops(kernel: LoopKernel, target: Target, knobs: Knobs) -> list[Draft]:
     return _Writer(kernel, target, knobs).drafts()
@@ -29,9 +32,11 @@ def emit_loops(kernel: LoopKernel, target: Target, knobs: Knobs) -> list[Draft]:
 class _Kept:
     """Workspace in which a launch leaves a value for a later one."""
 
-    def __init__(self, value: Value, axes: Sequence[Axis]) -> None:
+    def __init__(self, value: Value, axes: Sequence[Axis], *, as_vectors: bool = True) -> None:
         shape = tuple(axis.size for axis in axes) or (1,)
         buffer = Buffer("partial", value.data_type, shape, dense_strides(shape))
+        if not as_vectors:
+            buffer = replace(buffer, alignment=buffer.element_bytes)
         offset = dot(coordinates_of(axes), buffer.strides[: len(axes)])
         varying = frozenset(axis for axis in axes if axis.size != 1)
         self.store = Store(buffer, offset, value, varying)
@@ -148,7 +153,10 @@ class _Writer:
         for stage, folds in enumerate(self._stages, 1):
             totals = self._fold_pass(frame, sweep, folds)
             if work[stage]:
-                sweep = Sweep(frame, tile, work[stage], is_reversed=bool(stage % 2))
+                is_last_use = stage == len(self._stages) and self._tiling.spares_cache
+                sweep = Sweep(
+                    frame, tile, work[stage], is_reversed=bool(stage % 2), is_last_use=is_last_use
+                )
             frame.finish(tile, folds, totals)
         if self._late:
             self._store_pass(sweep)
@@ -211,7 +219,11 @@ class _Writer:
         share = Span((shares,), frame.source.assign("tl.program_id(1)", "share"))
         new = postorder(folds, stop=earlier.__contains__)
         saved = {value: _Kept(value, across) for value in new if value.op == "saved"}
-        partials = {value: _Kept(value, (shares, *across)) for value in folds}
+        # A block combines them fastest with one column to a thread.
+        as_vectors = self._tiling.combines_apart
+        partials = {
+            value: _Kept(value, (shares, *across), as_vectors=as_vectors) for value in folds
+        }
         tile.inside(share).store([each.store for each in partials.values()])
         tile.store([each.store for each in saved.values()], f"({share.position} == 0)")
         earlier |= {value: each.loaded for value, each in saved.items()}
@@ -325,6 +337,9 @@ class _Writer:
     ) -> Draft:
         tiling = self._tiling
         pieces = f"{tiling.unroll} of " if tiling.unroll > 1 else ""
+        is_loop = frame.source.name not in ("map", "held_rows")
+        # Left to itself, ptxas spills a loop's loads to fit more blocks than the grid has.
+        limit = min(255, _REGISTERS // (tiling.threads * tiling.resident))
         return frame.source.draft(
             grid,
             tiling.threads // self._target.warp_size,
@@ -332,7 +347,8 @@ class _Writer:
             strategy=f"{strategy}, {pieces}tile {'x'.join(map(str, frame.shape))}",
             bytes_moved=(accesses or self._accesses).byte_count,
             # Blocks that start beside a loop's, one to a unit, end up two to a unit.
-            releases_early=frame.source.name in ("map", "held_rows"),
+            releases_early=not is_loop,
+            options={"maxnreg": limit} if is_loop and self._target.kind == "cuda" else {},
         )
 
 

@@ -70,6 +70,12 @@ _FLOAT32_ROUGH = {
     "erf": f"tl.where(tl.abs({{0}}) < 0.005, {{0}} * 1.1283792, {_ROUGH_ERF})",
 }
 
+# Two instructions a pair, where Triton's conversion takes three.
+WIDEN_BFLOAT16_PAIRS = (
+    'tl.inline_asm_elementwise("mul.lo.u32 $0, $2, 65536; and.b32 $1, $2, 0xffff0000;", '
+    '"=r,=r,r", [{0}], tl.float32, True, 2)'
+)
+
 
 def register_type(data_type: DataType) -> str:
     """The Triton type that holds a Value; a narrow float is its code."""

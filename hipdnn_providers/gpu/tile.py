@@ -15,6 +15,7 @@ from hipdnn_providers.compiler.numbers import expand_cast, is_code, unwiden
 from hipdnn_providers.compiler.tensors import fold_identity, index_type
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
 from hipdnn_providers.gpu.spelling import (
+    WIDEN_BFLOAT16_PAIRS,
     fits_literal,
     literal,
     native_float8,
@@ -120,12 +121,19 @@ class Tile:
 
         Triton would load it once and pass it around through shared memory, behind barriers.
         """
+        self.widens_pairs = False
+        """Vectors of bfloat16 widen by NVIDIA instructions of our own choice."""
+        self.is_last_use = False
+        """What is loaded and stored here is the first that the cache should give up."""
+        self.writes_out_constants = False
+        """An offset's constant is a literal, and so an instruction's immediate."""
         self._precise = precise
 
     def inside(self, *spans: Span, shape: Sequence[int] | None = None) -> "Tile":
         tile = Tile(self.source, shape or self.shape, [*self.spans, *spans], self._precise)
         tile.names = self.names.new_child()
-        tile.repeats_loads = self.repeats_loads
+        tile.repeats_loads, tile.widens_pairs = self.repeats_loads, self.widens_pairs
+        tile.writes_out_constants = self.writes_out_constants
         return tile
 
     def value(self, value: Value) -> str:
@@ -166,7 +174,9 @@ class Tile:
                 start, inside = map(self.value, store.value.args[1:])
                 address = f"{address} + {start}"
             mask = self.mask(store.axes, condition, inside)
-            self.source.line(f"tl.store({address}, {value}{f', mask={mask}' if mask else ''})")
+            self.source.line(
+                f"tl.store({address}, {value}{f', mask={mask}' if mask else ''}{self._eviction})"
+            )
 
     def mask(self, axes: frozenset[Axis], *conditions: str | None) -> str | None:
         """Where the spans that hold `axes` are in range, and the conditions hold."""
@@ -202,6 +212,8 @@ class Tile:
         names = [self.source.assign(f"tl.broadcast_to({term}, {self.shape})") for term in terms]
         if not dims:
             return names
+        if dims == [0] and len(self.shape) == 2 and self.shape[0] <= 32 and self.shape[1] >= 64:
+            return self._reduce_columns(names, combine)
         if len(dims) == len(self.shape) > 1:
             # As one dim, threads exchange values once. Triton 3.6 reduces wrongly over the layout
             # that a reshape which keeps the order leaves, so this one may reorder.
@@ -214,6 +226,27 @@ class Tile:
             reduction = f"tl.reduce({operands}, {dim}, {combine}, keep_dims={not is_total})"
             self.source.line(f"{', '.join(names)} = {reduction}")
         return names
+
+    def _reduce_columns(self, names: list[str], combine: str) -> list[str]:
+        """Halve a wide tile down to one row.
+
+        Triton then moves each column into one thread, through shared memory without the 32-way
+        bank conflicts that its own reduction has here.
+        """
+        source, (rows, columns) = self.source, self.shape
+        names = [source.assign(f"tl.trans({name})") for name in names]
+        while rows := rows // 2:
+            halves = [(source.fresh("half"), source.fresh("half")) for _ in names]
+            for name, pair in zip(names, halves, strict=True):
+                source.line(
+                    f"{', '.join(pair)} = tl.split(tl.reshape({name}, {[columns, rows, 2]}))"
+                )
+            names = [source.fresh("folded") for _ in names]
+            operands = ", ".join(pair[side] for side in (0, 1) for pair in halves)
+            source.line(f"{', '.join(names)} = {combine}({operands})")
+        return [
+            source.assign(f"tl.reshape({name}, [{columns}])[None, :]", "folded") for name in names
+        ]
 
     def _once(self, key: Hashable, expression: Callable[[], str], hint: str) -> str:
         if key not in self.names:
@@ -273,6 +306,10 @@ class Tile:
         return loaded is not None and scope.get((loaded, "fill")) == literal(where.args[2].attr)
 
     @property
+    def _eviction(self) -> str:
+        return ', eviction_policy="evict_first"' if self.is_last_use else ""
+
+    @property
     def _width(self) -> int:
         return max((span.width for span in self.spans), default=1)
 
@@ -291,7 +328,18 @@ class Tile:
             return self.source.assign(f"{name}.to({float8}, bitcast=True).to({result})")
         if is_code(value.data_type) or is_code(operand.data_type):
             return self.value(expand_cast(value))
+        if self._is_packed_bfloat16(operand):
+            return self.source.assign(WIDEN_BFLOAT16_PAIRS.format(name))
         return self.source.assign(f"{name}.to({result})")
+
+    def _is_packed_bfloat16(self, value: Value) -> bool:
+        """Whether it is a vector on NVIDIA, whose elements lie two to a register."""
+        vectors = (span for span in self.spans if span.lanes and span.width > 1)
+        if not self.widens_pairs or value.data_type is not DataType.BFLOAT16:
+            return False
+        # A window's taps keep the plain conversion, through which LLVM narrows a maximum.
+        is_tap = value.op == "load" and value.args[0] is not always()
+        return not is_tap and any(span.axes[-1] in value.axes for span in vectors)
 
     def padded_load(self, value: Value, pointee: str | None = None) -> str:
         """A load that gives 0 where it is masked; as another Triton type, if one is named."""
@@ -301,14 +349,14 @@ class Tile:
         buffer, offset = value.attr
         guard = None if value.args[0] is always() else self.value(value.args[0])
         mask = self.mask(value.axes, guard)
-        address = self.address(buffer, offset, is_tensor=bool(mask))
         dims = {span.dim for span in self.spans if not value.axes.isdisjoint(span.axes)} - {None}
+        address = self.address(buffer, offset, is_tensor=bool(mask and (guard or dims)))
         if self.repeats_loads and len(self.shape) - 1 in dims and 0 not in dims:
             address = f"tl.broadcast_to({address}, {self.shape})"
         if pointee:
             pointer = self.source.pointer(buffer)
             address = address.replace(pointer, f"{pointer}.to(tl.pointer_type({pointee}))", 1)
-        loaded = f"tl.load({address}{f', mask={mask}{other}' if mask else ''})"
+        loaded = f"tl.load({address}{f', mask={mask}{other}' if mask else ''}{self._eviction})"
         return self.source.assign(
             f"{loaded} != 0" if buffer.data_type is DataType.BOOLEAN else loaded, "loaded"
         )
@@ -354,7 +402,10 @@ class Tile:
             if offset.terms
             else []
         )
-        if offset.constant != 0:
+        last = [str(run.lanes)] if run else []
+        if self.writes_out_constants and isinstance(offset.constant, int) and not is_wide:
+            last.append(str(offset.constant))
+        elif offset.constant != 0:
             parts.append(number(offset.constant))
         if run and run.start:
             parts.append(run.start)
@@ -364,7 +415,7 @@ class Tile:
         if run and run.aligns == offset:
             parts = [f"tl.multiple_of({' + '.join(parts)}, {width})"]
         parts = [f"({' + '.join(parts)})"] if len(parts) > 1 else parts
-        return " + ".join([self.source.pointer(buffer), *parts, *([str(run.lanes)] if run else [])])
+        return " + ".join([self.source.pointer(buffer), *parts, *last])
 
     def _index(self, index: Index, data_type: DataType = DataType.INT32) -> str:
         """Coordinates, unlike offsets, have small fixed factors, which are written out."""

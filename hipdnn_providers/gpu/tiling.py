@@ -11,7 +11,7 @@ from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import HipdnnPluginException, Knobs, PluginStatus
 from hipdnn_plugin_sdk.sizes import Size, product
-from hipdnn_providers.compiler.access import Accesses
+from hipdnn_providers.compiler.access import Accesses, are_adjacent
 from hipdnn_providers.compiler.index import Axis, Index, coordinates_of, flatten, volume
 from hipdnn_providers.compiler.kernel import LoopKernel
 from hipdnn_providers.gpu.knobs import TILING_KNOBS
@@ -42,6 +42,8 @@ class Dim:
     length: int = 1
     width: int = 1
     """The elements of one vector."""
+    segment: int = 0
+    """If set, its last axes are part of the rows and span this much; a tile has `width` such."""
 
     @property
     def size(self) -> Size:
@@ -52,12 +54,16 @@ class Dim:
         return volume(self.axes)
 
     def cut(self, length: int) -> "Dim":
-        length = length if self.axes else 1
+        length = self.length if self.segment else length if self.axes else 1
         return replace(self, length=length, width=min(self.width, length))
 
     @property
     def tiles(self) -> int:
-        return -(-self.extent // self.length)
+        return -(-self.extent // self.step)
+
+    @property
+    def step(self) -> int:
+        return self.segment * self.width or self.length
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,10 @@ class Tiling:
     The rules give it for each compute unit, and 0 for rows that are not split.
     """
     unroll: int = 1
+    resident: int = 1
+    """The blocks of a loop that a compute unit should have room for."""
+    spares_cache: bool = False
+    """The last pass streams past the cache, to leave it to the rows that are read again."""
     full: int = 0
     """How many of a held row's tiles are sure to lie within it."""
     rows_ahead: int = 1
@@ -119,7 +129,7 @@ class _Load:
         wanted = _clamp(power_of_two(_BLOCK_BYTES // self.bytes_per_point), 1024, 8192)
         if self.points >= 8 * self.units * wanted:
             return wanted
-        return min(wanted, 4096) if self.points >= _SMALL_POINTS else 1024
+        return min(wanted, 4096) if self.points >= 3 * _SMALL_POINTS else 1024
 
     @property
     def held_points(self) -> int:
@@ -183,6 +193,8 @@ def choose_tiling(kernel: LoopKernel, accesses: Accesses, target: Target, knobs:
         tiling = _row_dims(kernel, axes, accesses)
         if kernel.columns:
             tiling = _rows_with_columns(tiling, load)
+        elif bundled := _bundled(tiling, accesses, load):
+            tiling = bundled
         elif tiling.is_along_inner:
             tiling = _contiguous_rows(_peeled(tiling, accesses, load), load)
         else:
@@ -193,14 +205,16 @@ def choose_tiling(kernel: LoopKernel, accesses: Accesses, target: Target, knobs:
         blocks = max(blocks, 2)
     else:
         blocks = 1 if tiling.is_held else max(1, blocks // tiling.across.tiles)
+    threads = _clamp(tiling.threads, target.warp_size, target.max_threads)
     is_fixed = isinstance(tiling.along.size, int) and not tiling.spans_batch
     # Peeling leaves the body short by up to two vectors, which may reach into one more tile.
     uncertain = 1 if tiling.row_start is None else 2
     is_tight = is_fixed and tiling.is_along_inner and tiling.along.tiles == tiling.unroll
     return replace(
         tiling,
-        threads=_clamp(tiling.threads, target.warp_size, target.max_threads),
+        threads=threads,
         blocks=blocks,
+        resident=max(tiling.resident, min(tiling.blocks, 1024 // threads)),
         full=tiling.unroll - uncertain if is_tight else 0,
         combines_apart=tiling.combines_apart or blocks * tiling.across.length > 4096,
     )
@@ -211,6 +225,8 @@ def _with_knobs(tiling: Tiling, kernel: LoopKernel, knobs: Knobs) -> Tiling:
     across, along = (outer, inner) if tiling.is_along_inner else (inner, outer)
     if tiling.row_start is not None:
         across, along, blocks = 1, along and max(along, 2 * tiling.along.width), 0
+    if tiling.across.segment:
+        blocks = 0
     tiling = replace(
         tiling,
         across=tiling.across.cut(across) if across else tiling.across,
@@ -258,11 +274,7 @@ def _map(axes: list[Axis], accesses: Accesses, load: _Load) -> Tiling:
         length = min(64, power_of_two(along.extent))
         return Tiling(across.cut(4096 // length), along.cut(length), Dim(()), True, threads=256)
     points = load.block_points
-    if (
-        along.width == 1
-        or load.streams > 4
-        or (runs and load.row_parameters > 1 and volume(inner) <= 1024)
-    ):
+    if along.width == 1 or (runs and load.row_parameters > 1 and volume(inner) <= 1024):
         points = min(points, 2048)
     length = _snug_length(along.extent, points if along.width > 1 else 256) if runs else points
     threads = 128 if points <= 2048 else 256
@@ -305,14 +317,42 @@ def _peeled(tiling: Tiling, accesses: Accesses, load: _Load) -> Tiling:
     return replace(tiling, along=replace(along, width=width), row_start=start)
 
 
+def _bundled(tiling: Tiling, accesses: Accesses, load: _Load) -> Tiling | None:
+    """Small images of an odd size have vectors too, when a block takes a vector's worth of them."""
+    across, image, streams = tiling.across, tiling.block, accesses.streams
+    if not tiling.spans_batch or not image.axes or not across.axes:
+        return None
+    width = VECTOR_BYTES // min(access.buffer.element_bytes for access in streams)
+    are_dense = all(
+        access.offset.factor(image.axes[-1]) == 1
+        and are_adjacent(access.offset, across.axes[-1], image.axes[0])
+        for access in streams
+    )
+    channels = across.axes[-1].size
+    is_whole = isinstance(channels, int) and isinstance(image.size, int) and channels % width == 0
+    if not are_dense or not is_whole or across.extent * 5 < load.units * 3 * width:
+        return None
+    columns = max(64, power_of_two(image.extent * width))
+    return Tiling(
+        Dim(across.axes + image.axes, columns, width, segment=image.extent),
+        tiling.along.cut(max(1, 256 * width // columns)),
+        Dim(()),
+        is_along_inner=False,
+        spans_batch=True,
+        threads=256,
+        resident=2,
+        unroll=load.unroll(width, width),
+    )
+
+
 def _fills_device(tiling: Tiling, load: _Load) -> bool:
     return tiling.across.extent * 5 >= load.units * 3
 
 
-def _held(tiling: Tiling, block_points: int, per_thread: int = 32) -> Tiling:
+def _held(tiling: Tiling, block_points: int, per_thread: int = 40) -> Tiling:
     """Rows in a few tiles each, so that a thread has many elements and pads little."""
     along, block = tiling.along, tiling.block.length
-    pieces = _clamp(32 // max(along.width, tiling.block.width), 2, 8)
+    pieces = _clamp(40 // max(along.width, tiling.block.width), 2, 8)
     length = max(power_of_two(-(-along.extent // pieces)), _SHORTEST_TILE // block, 1)
     unroll = -(-along.extent // length)
     if tiling.spans_batch:
@@ -323,7 +363,7 @@ def _held(tiling: Tiling, block_points: int, per_thread: int = 32) -> Tiling:
     rows = 1 << max(0, (block_points // (length * unroll * block)).bit_length() - 1)
     across = tiling.across.cut(rows if tiling.row_start is None else 1)
     tiling = replace(tiling, across=across, along=along.cut(length))
-    threads = _clamp(power_of_two(tiling.points * unroll // per_thread), 128, 1024)
+    threads = _clamp(power_of_two(-(-tiling.points * unroll // per_thread)), 128, 1024)
     return replace(tiling, threads=threads, unroll=unroll)
 
 
@@ -343,12 +383,18 @@ def _contiguous_rows(tiling: Tiling, load: _Load) -> Tiling:
     row, fills_device = tiling.along.extent * tiling.block.length, _fills_device(tiling, load)
     longest = _HELD_VALUES if fills_device and not tiling.spans_batch else _BATCH_ROW_CLASSES[-1]
     if row <= min(load.held_points, longest):
-        return _held(tiling, load.block_points, 32 if load.streams < 3 else 16)
+        return _held(tiling, load.block_points, 40 if load.streams < 3 else 20)
     width = max(tiling.along.width, tiling.block.width)
     per_thread = max(width, 4)
-    along = tiling.along.cut(max(1, 512 * per_thread // tiling.block.length))
     unroll = load.unroll(per_thread, width)
-    return replace(tiling, along=along, threads=512, blocks=int(not fills_device), unroll=unroll)
+    if tiling.across.extent >= 4 * load.units:
+        # With several blocks on a unit, one's folds overlap the others' loads.
+        tiling = replace(tiling, threads=256, resident=3, unroll=max(1, unroll // 2))
+    else:
+        tiling = replace(tiling, threads=512, blocks=int(not fills_device), unroll=unroll)
+    is_large = load.points * load.element_bytes > _LARGE_BYTES
+    along = tiling.along.cut(max(1, tiling.threads * per_thread // tiling.block.length))
+    return replace(tiling, along=along, spares_cache=is_large and load.streams == 1)
 
 
 def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
@@ -362,7 +408,7 @@ def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
     sector, byte_count = 32 // load.element_bytes, load.points * load.element_bytes
     if byte_count <= _CACHED_BYTES and along.extent <= 4096:
         # Too little for a second launch to pay: a block takes all of a sector's rows.
-        columns, threads, blocks = sector, 256, 0
+        columns, threads, blocks = sector if along.extent > 128 else 4 * sector, 256, 0
     elif byte_count <= _LARGE_BYTES:
         # Narrow tiles leave each block few shares to combine.
         columns, threads, blocks = 2 * sector, 256 if load.streams == 1 else 512, 1

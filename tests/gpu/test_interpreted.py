@@ -36,13 +36,25 @@ def test_long_row_strategies(blocks_per_unit, units):
     knobs = [
         f"--knob={knob}" for knob in (*TINY_TILES, f"triton.blocks_per_unit={blocks_per_unit}")
     ]
-    run_interpreted("--families", *FOLDING, "--size=small", f"--match={MANY_TILES}", *knobs, units=units)
+    run_interpreted(
+        "--families", *FOLDING, "--size=small", f"--match={MANY_TILES}", *knobs, units=units
+    )
 
 
 @pytest.mark.parametrize("unroll", [0, 1], ids=["held", "looped"])
 def test_rows_that_start_between_vectors(unroll):
     knobs = [f"--knob=triton.unroll={unroll}", f"--knob=triton.tile_inner={unroll * 512}"]
     run_interpreted("--families", *FOLDING, "--size=medium", "--match=odd_rows-9x", *knobs, units=2)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "sm_90"])
+def test_bundled_channels(arch):
+    run_interpreted("--families", "fusion", "--match=5x24x7x7|70x16x5x5", arch=arch, units=2)
+
+
+def test_rows_with_columns_in_a_whole_block():
+    knobs = ["--knob=triton.tile_outer=1", "--knob=triton.unroll=2"]
+    run_interpreted("--families", "norm", "--size=quick", "--match=backward", *knobs, units=2)
 
 
 @pytest.mark.full

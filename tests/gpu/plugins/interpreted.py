@@ -19,12 +19,14 @@ from triton.runtime.interpreter import TensorHandle
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import HipdnnPluginException, Plan, PluginStatus
 from hipdnn_plugin_sdk.launch import Constant, HostScalar, Integer, Pointer
-from hipdnn_plugin_sdk.sizes import OPERATORS
+from hipdnn_plugin_sdk.sizes import OPERATORS, declared
+from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.gpu.emit import draft_plan
 from hipdnn_providers.gpu.engine import TritonEngine
 from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
 from hipdnn_providers.gpu.source import Described
+from hipdnn_providers.gpu.spelling import WIDEN_BFLOAT16_PAIRS
 from hipdnn_providers.gpu.toolchain import load_function
 
 # The interpreter holds these as integers, and converts them wrongly or not at all.
@@ -81,10 +83,38 @@ def library_function(function):
     return call
 
 
+def widen_pairs(text, constraints, operands, result, is_pure, pack):
+    assert text in WIDEN_BFLOAT16_PAIRS, text
+    return operands[0].to(result)
+
+
+# The byte ranges that the running launch was given; empty when they are not known.
+extents = []
+
+
+def within_extents(access, mask_position):
+    def checked(builder, pointers, *rest, **options):
+        live = pointers.data[np.broadcast_to(rest[mask_position].data != 0, pointers.data.shape)]
+        strays = live
+        for start, stop in extents:
+            strays = strays[(strays < start) | (strays >= stop)]
+        assert not extents or not strays.size, f"{strays.size} accesses lie outside every buffer"
+        return access(builder, pointers, *rest, **options)
+
+    return checked
+
+
 def mend_interpreter():
     builder = interpreter.InterpreterBuilder
     builder.cast_impl = builder.create_fp_to_fp = convert
     builder.create_dot = dot
+    builder.create_masked_load = within_extents(builder.create_masked_load, 0)
+    builder.create_masked_store = within_extents(builder.create_masked_store, 1)
+    tl.inline_asm_elementwise = widen_pairs
+    precisions = (*interpreter.InterpreterOptions.allowed_dot_input_precisions, "bf16x6")
+    interpreter.interpreter_builder.options = interpreter.InterpreterOptions(
+        allowed_dot_input_precisions=precisions
+    )
     builder.get_bf16 = lambda _, number: TensorHandle(
         np.array([number], ml_dtypes.bfloat16).view(np.uint16), tl.bfloat16
     )
@@ -160,9 +190,22 @@ def interpret(program, grid, arguments):
         load_function(program)[tuple(grid)](*operands)
 
 
+def byte_ranges(arguments):
+    for argument, raw in arguments:
+        buffer = getattr(argument, "buffer", argument)
+        if isinstance(buffer, Buffer):
+            pairs = zip(buffer.shape, buffer.strides, strict=True)
+            lowest = sum(min(0, (declared(size) - 1) * declared(step)) for size, step in pairs)
+            if buffer is argument:
+                start = int.from_bytes(raw, "little") + lowest * buffer.element_bytes
+                yield start, start + buffer.byte_count
+            else:
+                yield 0, 2**63  # A tensor map bounds its own accesses.
+
+
 class InterpretedPlan(Plan):
-    def __init__(self, plan):
-        self.plan = plan
+    def __init__(self, plan, is_ragged):
+        self.plan, self.is_ragged = plan, is_ragged
         self.memory = MemoryPlan([draft.arguments for draft in plan.drafts])
         self.workspace_bytes = self.memory.byte_count
 
@@ -173,7 +216,14 @@ class InterpretedPlan(Plan):
         for draft in self.plan.drafts:
             grid = [evaluate(size, execution.overrides) for size in draft.grid]
             arguments = [placed(each, self.memory, execution) for each in draft.arguments]
-            interpret(draft.program, grid, arguments)
+            pairs = zip(draft.arguments, arguments, strict=True)
+            # Overridden strides and ragged offsets may reach past the declared extent.
+            extents[:] = [] if execution.overrides or self.is_ragged else list(byte_ranges(pairs))
+            try:
+                interpret(draft.program, grid, arguments)
+            finally:
+                # Each handle loads this file anew, and the earlier copies' checks stay in place.
+                extents.clear()
 
 
 class InterpretedTriton(TritonEngine):
@@ -187,7 +237,10 @@ class InterpretedTriton(TritonEngine):
         target = Target.named(os.environ.get("INTERPRETED_TARGET", "gfx942"))
         units = int(os.environ.get("INTERPRETED_UNITS", target.compute_units))
         target = dataclasses.replace(target, compute_units=units)
-        return InterpretedPlan(draft_plan(graph, target, {**knobs, EARLY_LAUNCH.name: 0}))
+        is_ragged = any(tensor.ragged_offset for tensor in graph.tensors.values())
+        return InterpretedPlan(
+            draft_plan(graph, target, {**knobs, EARLY_LAUNCH.name: 0}), is_ragged
+        )
 
 
 ENGINES = [InterpretedTriton]

@@ -14,6 +14,7 @@ from hipdnn_backend.model import (
 from hipdnn_plugin_sdk.testing.families import batchnorm, block_scale, norm, resample
 from hipdnn_plugin_sdk.testing.families.reduction import add_reduction
 from hipdnn_plugin_sdk.testing.sketch import (
+    FLOATS,
     LAYOUTS,
     Case,
     Size,
@@ -130,6 +131,10 @@ def cases() -> Iterator[Case]:
             yield case(draw, (3, 5, 4, 7), layout=layout, size=quick_if(layout == "dense"))
             yield case(draw, (2, 16, 6, 4), layout=layout, io=DataType.BFLOAT16)
             yield case(draw, (16, 24, 30, 31), layout=layout, io=DataType.HALF, size=Size.MEDIUM)
+    for draw in (batchnorm_add_relu, batchnorm_relu_backward):
+        # Small odd images, whose channels start between vectors.
+        for dims in ((5, 24, 7, 7), (70, 16, 5, 5), (19, 1032, 7, 7), (70, 640, 3, 15)):
+            yield from (case(draw, dims, io=io, size=Size.MEDIUM) for io in FLOATS[::2])
     for draw_rows in (add_norm_activation_quantize, softmax, rows_and_columns, two_norms):
         yield case(draw_rows, (5, 96), size=Size.QUICK)
         yield case(draw_rows, (7, 37), io=DataType.HALF, layout="padded")
