@@ -10,6 +10,7 @@ blocking      the tile rule of the matrix loop
 walks         axes cut into tiles
 matrix_units  loading tiles for the matrix units, and multiplying them
 descriptors   tiles that the copy engine moves
+feeding       the matrix loop's anchor, and its choice between plain loads and descriptors
 product       the matrix loop
 direct        the loop for depthwise filters and very small groups
 """

@@ -1,11 +1,14 @@
-"""How the matrix loop is cut into tiles: the cheapest by a small model of the target.
+"""How the matrix loop is cut into tiles: the cheapest way, by a small model of the target.
 
-The model's constants are cycles, fitted on an H200 with benchmarks/kernels.py.
+The model's constants are microseconds, fitted to 494 timings of bfloat16 kernels on an H200.
 """
 
 import functools
 import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, get_args
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType
@@ -15,15 +18,30 @@ from hipdnn_providers.gpu.contraction.descriptors import has_copy_engine
 from hipdnn_providers.gpu.source import compute_capability
 from hipdnn_providers.gpu.tiling import power_of_two
 
+# Each needs what the one before it does, and more.
+Feed = Literal["pointers", "descriptors", "resident"]
+
 SHORTEST_SIDE = 16
-_SIDES = (16, 32, 64, 128, 256)
-_CACHE_BYTES_A_CYCLE = 40
-_MEMORY_BYTES_A_CYCLE = 16
-_LOAD_LATENCY = 1700
-_STEP_OVERHEAD = 150
-_BLOCK_LATENCY = 2000
-_SECOND_KERNEL = 3500
+# For barriers, and for passing a row of an epilogue's operand between threads.
+SPARE_SHARED_BYTES = 2048
+# Through this much, a whole tile goes from the matrix units' layout to that of memory.
+_CONVERSION_BYTES = 32768
 _REGISTERS = 65536
+
+# A step of a 128x128x64 tile, which loads 32 KiB.
+_MULTIPLYING = 0.26
+_LOADING = 0.30
+_COPYING = 0.03
+_ADDRESSING = (0.05, 0.1, 0.23)
+_WAITING = 0.04
+# That tile's results.
+_STORING = 1.2
+_STORING_RESIDENT = 0.75
+_LOAD_LATENCY = 1.1
+_BLOCK_LATENCY = 1.4
+_SECOND_KERNEL = 1.2
+_PARTIAL_MEGABYTE = 0.4
+_BYTES_A_UNIT = 25500
 
 
 @dataclass(frozen=True)
@@ -38,6 +56,17 @@ class Problem:
     has_prologue: bool = False
     can_split: bool = True
     allows_tf32: bool = False
+    shares: int = 0
+    """If they are settled already."""
+    best_feed: Feed = "descriptors"
+    gathering: int = 0
+    """1 if plain loads must check or divide their coordinates, 2 if anew at each step."""
+    has_streams: bool = False
+    """Whether the epilogue loads whole tiles."""
+    result_bytes: int = 2
+    """That the epilogue stores for each sum."""
+    byte_count: int = 0
+    """The least traffic to memory."""
 
     @property
     def is_true_float32(self) -> bool:
@@ -46,6 +75,10 @@ class Problem:
     @property
     def element_bytes(self) -> int:
         return TYPES[self.data_type].bits // 8
+
+    @property
+    def is_float8(self) -> bool:
+        return self.element_bytes == 1 and self.data_type is not DataType.INT8
 
 
 @dataclass(frozen=True)
@@ -61,8 +94,24 @@ class Blocking:
     resident: int = 0
     """Blocks for each compute unit that loop over all the tiles; 0 for a block a tile."""
 
+    @property
+    def area(self) -> int:
+        return self.rows * self.columns
+
     def stage_bytes(self, element_bytes: int) -> int:
         return (self.rows + self.columns) * self.depth * element_bytes
+
+
+class _Given(NamedTuple):
+    """What the knobs settle."""
+
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    shares: int
+    feed: str
 
 
 def _ceil(count: int, step: int) -> int:
@@ -71,44 +120,28 @@ def _ceil(count: int, step: int) -> int:
 
 def _largest_area(problem: Problem, target: Target) -> int:
     """Of a tile whose sums stay in registers."""
-    is_hopper = compute_capability(target) >= 90
     if problem.has_prologue or problem.is_true_float32:
         return 8192 if target.kind == "cuda" else 4096
     if target.kind == "hip":
         return 256 * target.warp_size
-    return 32768 if is_hopper and problem.element_bytes == 2 else 16384
+    return 32768 if compute_capability(target) >= 90 and problem.element_bytes == 2 else 16384
 
 
-def _products_a_cycle(problem: Problem, blocking: Blocking, target: Target) -> int:
-    if problem.is_true_float32:
-        return 96
-    has_wide_units = compute_capability(target) >= 90 and blocking.rows >= 64
-    return (4096 if has_wide_units else 2048) // problem.element_bytes
+def _shared_bytes(problem: Problem, blocking: Blocking, target: Target) -> int:
+    # AMD's pipeline keeps its newest stage in registers.
+    buffers = blocking.stages - (target.kind == "hip")
+    loads = buffers * blocking.stage_bytes(problem.element_bytes)
+    if blocking.resident:
+        return loads + blocking.area * problem.result_bytes + SPARE_SHARED_BYTES
+    return loads + SPARE_SHARED_BYTES
 
 
-def _filled_in(problem: Problem, rows: int, columns: int, depth: int, target: Target) -> Blocking:
-    """The usual settings for a tile's size. A depth of 0 is chosen too."""
-    size, area = problem.element_bytes, rows * columns
-    if not depth:
-        is_light = area <= 2048 and problem.depth * size >= 1024 and not problem.has_prologue
-        depth = (256 if is_light and size < 4 else 128) // size
-        if problem.is_true_float32 or problem.has_prologue:
-            depth = min(depth, 16 if problem.is_true_float32 else 64)
-        least = max(SHORTEST_SIDE, 32 // size)
-        while depth > least and _ceil(problem.depth, depth) * depth * 4 > problem.depth * 5:
-            depth //= 2
-    warps = 8 if area * 2 > _largest_area(problem, target) or area >= 16384 else 4
-    blocking = Blocking(rows, columns, depth, warps, 2)
-    if target.kind == "hip":
-        return blocking
-    room = target.shared_bytes // (1 if area > 16384 else 2) // blocking.stage_bytes(size)
-    return replace(blocking, stages=max(2, min(3 if area > 16384 else 4, room)))
-
-
-def _blocks_at_once(problem: Problem, blocking: Blocking, target: Target) -> int:
+def blocks_at_once(problem: Problem, blocking: Blocking, target: Target) -> int:
+    """On one compute unit."""
+    sums = blocking.area * (2 if problem.is_float8 and target.kind == "cuda" else 1)
     threads = blocking.warps * target.warp_size
-    registers = blocking.rows * blocking.columns + 56 * threads
-    shared = blocking.stages * blocking.stage_bytes(problem.element_bytes)
+    registers = sums + threads * (32 if blocking.uses_descriptors else 48)
+    shared = _shared_bytes(problem, blocking, target)
     return max(1, min(_REGISTERS // registers, target.shared_bytes // shared))
 
 
@@ -117,77 +150,134 @@ def _tiles(problem: Problem, blocking: Blocking) -> int:
     return problem.count * across
 
 
-def cycles(problem: Problem, blocking: Blocking, target: Target) -> float:
-    """An estimate of the kernel's time."""
-    area, units = blocking.rows * blocking.columns, target.compute_units
-    each = _ceil(_tiles(problem, blocking) * blocking.shares, units)
-    steps = _ceil(_ceil(problem.depth, blocking.depth), blocking.shares)
-    loading = blocking.stage_bytes(problem.element_bytes) / _CACHE_BYTES_A_CYCLE
-    step = max(area * blocking.depth / _products_a_cycle(problem, blocking, target), loading)
-    storing = area * 2 / _CACHE_BYTES_A_CYCLE
-    alone = (
-        _BLOCK_LATENCY
-        + steps * max(step + _STEP_OVERHEAD, _LOAD_LATENCY / (blocking.stages - 1))
-        + storing
-    )
-    rounds = _ceil(each, _blocks_at_once(problem, blocking, target))
-    total = max(
-        rounds * alone, _BLOCK_LATENCY + each * (steps * (step + _STEP_OVERHEAD / 4) + storing)
-    )
+def _multiplying(problem: Problem, blocking: Blocking, target: Target) -> float:
+    """A step's time on the arithmetic units."""
+    slowdown = problem.element_bytes / 2
+    if problem.is_true_float32:
+        # Small tiles read shared memory more often for each multiply-add.
+        slowdown = 16 * (1 + 32 / blocking.rows + 32 / blocking.columns)
+    elif compute_capability(target) < 90:
+        slowdown *= 2
+    elif blocking.rows < 64:
+        slowdown *= 5
+    return _MULTIPLYING * slowdown * blocking.area * blocking.depth / 2**20
+
+
+def _soft_maximum(*times: float) -> float:
+    return math.pow(sum(time**10 for time in times), 1 / 10)
+
+
+def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
+    """An estimate of the time: a soft maximum of what latency, throughput and memory allow."""
+    units, blocks = target.compute_units, _tiles(problem, blocking) * blocking.shares
+    each, steps = _ceil(blocks, units), _ceil(_ceil(problem.depth, blocking.depth), blocking.shares)
+    loaded = blocking.stage_bytes(problem.element_bytes) / 32768
+    busy = max(blocks / (each * units), 0.5)
+    step = max(_multiplying(problem, blocking, target), _LOADING * loaded * busy) + 0.007
+    step += loaded * (_COPYING if blocking.uses_descriptors else _ADDRESSING[problem.gathering])
+    waiting = _WAITING * (4 if problem.is_float8 else 1)
+    # A resident block's pipeline never drains.
+    ahead = max(blocking.stages - 1, 1) + 0.5 * bool(blocking.resident)
+    alone = _soft_maximum(step + waiting, _LOAD_LATENCY / ahead)
+    storing = (_STORING_RESIDENT if blocking.resident else _STORING) * blocking.area / 16384
+    rounds = _ceil(each, blocks_at_once(problem, blocking, target))
+    if blocking.resident:
+        latency = _BLOCK_LATENCY + rounds * (steps * alone + storing)
+    else:
+        # A large tile has no registers to load its streams into while it multiplies.
+        late = _LOAD_LATENCY * 2 if problem.has_streams and blocking.area > 8192 else 0
+        latency = rounds * (_BLOCK_LATENCY + (steps - 1) * alone + step + storing + late)
+    throughput = _BLOCK_LATENCY + each * (steps * step + storing)
+    memory = problem.byte_count / _BYTES_A_UNIT / units
+    total = _soft_maximum(latency, throughput, memory)
     if blocking.shares > 1:
         partial_bytes = problem.count * problem.rows * problem.columns * blocking.shares * 4
-        total += _SECOND_KERNEL + 2 * partial_bytes / units / _MEMORY_BYTES_A_CYCLE
+        total += _SECOND_KERNEL + _PARTIAL_MEGABYTE * partial_bytes / 1e6
     return total
+
+
+def _depths(problem: Problem, area: int, target: Target) -> list[int]:
+    size = problem.element_bytes
+    depth = 16 if problem.is_true_float32 else 128 // size
+    least = max(SHORTEST_SIDE, 32 // size)
+    while depth > least and _ceil(problem.depth, depth) * depth * 4 > problem.depth * 5:
+        depth //= 2
+    # Longer steps pay where little is multiplied in each, or each ends in a wait.
+    is_short = area <= 2048 or (problem.is_float8 and target.kind == "cuda")
+    is_plain = size <= 2 and not problem.has_prologue
+    return [depth, depth * 2] if is_short and is_plain and problem.depth >= 8 * depth else [depth]
+
+
+def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
+    def sides(chosen: int, size: int) -> list[int]:
+        longest = max(power_of_two(size), SHORTEST_SIDE)
+        return [chosen] if chosen else [n for n in (16, 32, 64, 128, 256) if n <= longest]
+
+    largest = _largest_area(problem, target)
+    every = itertools.product(
+        sides(given.rows, problem.rows), sides(given.columns, problem.columns)
+    )
+    shapes = list(every)
+    usual = [(m, n) for m, n in shapes if m * n <= largest and (max(m, n) < 256 or m == 128)]
+    for rows, columns in usual or shapes[:1]:
+        area = rows * columns
+        warps = given.warps or (8 if area * 2 > largest or area >= 16384 else 4)
+        least = 32 // problem.element_bytes
+        for depth in [max(given.depth, least)] if given.depth else _depths(problem, area, target):
+            yield Blocking(rows, columns, depth, warps, 2)
 
 
 def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[int]:
     steps, tiles = _ceil(problem.depth, blocking.depth), _tiles(problem, blocking)
-    fills = (target.compute_units * waves // tiles for waves in (1, 2, 3, 4))
+    fills = (target.compute_units * waves // tiles for waves in (1, 2, 3))
     counts = {min(count, steps // 2) for count in fills if problem.can_split}
     return {1} | {_ceil(steps, _ceil(steps, count)) for count in counts if count > 1}
 
 
-@functools.lru_cache(maxsize=1024)
-def _cheapest(problem: Problem, target: Target, rows: int, columns: int, depth: int) -> Blocking:
-    def sides(given: int, size: int) -> list[int]:
-        longest = max(power_of_two(size), SHORTEST_SIDE)
-        return [given] if given else [side for side in _SIDES if side <= longest]
+def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) -> list[Feed]:
+    feeds: list[Feed] = list(get_args(Feed))
+    feeds = feeds[: feeds.index(problem.best_feed) + 1 if has_copy_engine(target) else 1]
+    feeds = feeds[:2] if blocking.shares > 1 else feeds
+    if given.feed != "auto":
+        return [feed for feed in feeds if feed == given.feed] or feeds[-1:]
+    # A tensor map's first use has a latency of its own, which small kernels notice.
+    steps = _tiles(problem, blocking) * _ceil(problem.depth, blocking.depth)
+    is_large = blocking.rows >= 64 and steps * blocking.area >= target.compute_units * 2**17
+    return feeds if is_large else feeds[:1]
 
-    shapes = list(itertools.product(sides(rows, problem.rows), sides(columns, problem.columns)))
-    largest = max(_largest_area(problem, target), shapes[0][0] * shapes[0][1])
-    tiles = [_filled_in(problem, m, n, depth, target) for m, n in shapes if m * n <= largest]
-    size = problem.element_bytes
-    fitting = [b for b in tiles if b.stages * b.stage_bytes(size) <= target.shared_bytes] or tiles
-    choices = [
-        replace(blocking, shares=shares, stages=stages)
-        for blocking in fitting
-        for shares in _share_counts(problem, blocking, target)
-        for stages in range(2, 3 if target.kind == "hip" else 6)
-        if stages == 2 or stages * blocking.stage_bytes(size) < target.shared_bytes - 16384
-    ]
-    return min(choices, key=lambda b: (cycles(problem, b, target), b.shares, b.stages))
+
+def _choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
+    depths = (2,) if target.kind == "hip" else (2, 3, 4, 5)
+    for tile in _tile_choices(problem, target, given):
+        settled = problem.shares or (given.shares if problem.can_split else 1)
+        for shares in [settled] if settled else _share_counts(problem, tile, target):
+            split = replace(tile, shares=shares)
+            feeds = _feeds(problem, split, target, given)
+            for feed, stages in itertools.product(
+                feeds, [given.stages] if given.stages else depths
+            ):
+                choice = replace(split, stages=stages, uses_descriptors=feed != "pointers")
+                if feed == "resident":
+                    count = blocks_at_once(problem, replace(choice, resident=1), target)
+                    choice = replace(choice, resident=count)
+                yield choice
+
+
+@functools.lru_cache(maxsize=1024)
+def _cheapest(problem: Problem, target: Target, given: _Given) -> Blocking:
+    def cost(blocking: Blocking) -> tuple[int, float, int]:
+        needed = _shared_bytes(problem, blocking, target) + problem.has_streams * _CONVERSION_BYTES
+        excess = max(0, needed - target.shared_bytes)
+        # Of near equals the shallowest pipeline is taken, which leaves room for other blocks.
+        estimate = microseconds(problem, blocking, target) * (1 + 0.002 * blocking.stages)
+        return excess, estimate, blocking.shares
+
+    return min(_choices(problem, target, given), key=cost)
 
 
 def choose_blocking(problem: Problem, target: Target, knobs: Knobs) -> Blocking:
-    def given(each: knob.Knob) -> int:
-        return int(knobs.get(each.name, 0))
-
-    sides = map(given, (knob.PRODUCT_ROWS, knob.PRODUCT_COLUMNS, knob.PRODUCT_DEPTH))
-    rows, columns, depth = sides
-    best = _cheapest(
-        problem, target, rows, columns, depth and max(depth, 32 // problem.element_bytes)
-    )
-    is_large = best.rows * best.columns > 16384
-    blocking = replace(
-        best,
-        warps=given(knob.PRODUCT_WARPS) or best.warps,
-        stages=given(knob.PRODUCT_STAGES) or best.stages,
-        shares=(given(knob.PRODUCT_SHARES) or best.shares) if problem.can_split else 1,
-    )
-    feed = knobs.get(knob.PRODUCT_FEED.name, "auto")
-    if feed == "auto":
-        feed = "resident" if is_large and problem.can_split else "pointers"
-    if not has_copy_engine(target) or feed == "pointers":
-        return blocking
-    resident = _blocks_at_once(problem, blocking, target) if feed == "resident" else 0
-    return replace(blocking, uses_descriptors=True, resident=resident)
+    sizes = (knob.PRODUCT_ROWS, knob.PRODUCT_COLUMNS, knob.PRODUCT_DEPTH)
+    others = (knob.PRODUCT_WARPS, knob.PRODUCT_STAGES, knob.PRODUCT_SHARES)
+    numbers = [int(knobs.get(each.name, 0)) for each in (*sizes, *others)]
+    feed = str(knobs.get(knob.PRODUCT_FEED.name, "auto"))
+    return _cheapest(problem, target, _Given._make([*numbers, feed]))

@@ -6,31 +6,36 @@ tap that meets it. The tile is [threads, lanes], which gives all loads the same 
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hipdnn_backend.devices import Target
+from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import Knobs
-from hipdnn_plugin_sdk.sizes import declared
+from hipdnn_plugin_sdk.sizes import declared, known_factor
 from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Atom, Axis, Index
-from hipdnn_providers.compiler.ir import Value, where
+from hipdnn_providers.compiler.index import Atom, Axis, Index, coordinates_of, volume
+from hipdnn_providers.compiler.ir import Value, const, where
 from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, always
 from hipdnn_providers.compiler.lowering.factors import accumulated
 from hipdnn_providers.compiler.numbers import widen
-from hipdnn_providers.compiler.tensors import Anchor
+from hipdnn_providers.compiler.tensors import Anchor, anchor
 from hipdnn_providers.gpu.contraction import matrix_units, walks
 from hipdnn_providers.gpu.contraction.sums import (
     Limit,
     Placement,
     Sum,
     element,
+    make_axes,
     placed_stores,
     total,
 )
 from hipdnn_providers.gpu.contraction.walks import Part
 from hipdnn_providers.gpu.source import Draft, Source
+from hipdnn_providers.gpu.spelling import WIDEN_BFLOAT16_PAIRS
 from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
+
+NO_AXIS = Axis(-1, 1)
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,29 @@ class Direct(Anchor):
     """A part of the depth along which the first operand is loaded as a vector, for all lanes."""
     block: int
     unroll: int
+    is_specialised: bool = False
+    """Whether the distances between rows are written out, which saves their address arithmetic."""
+
+
+def total_of_shares(partial: Value, order: Sequence[int], target: Target) -> Value:
+    """The sum over dim 0, in a fixed order. A thread has many shares' loads in flight at once.
+
+    The other dims lie in memory in `order`.
+    """
+    share, *axes = make_axes(partial.shape)
+    places = Placement(coordinates_of([share, *axes]), partial.shape), Placement((), ())
+    result = Placement(coordinates_of(axes), partial.shape[1:])
+    terms, lanes = Sum(places, result, (share,), partial.data_type), NO_AXIS
+    threads = [axes[dim] for dim in order if axes[dim].size != 1]
+    is_large = volume(axes) >= target.compute_units * 512
+    if is_large and known_factor(threads[-1].size) % 4 == 0:
+        terms, threads[-1], lanes = terms.split(threads[-1], 4)
+    # Counts come in two classes, so that few kernels serve them all.
+    terms, _, taps = terms.split(share, 8 if is_large or declared(share.size) <= 8 else 32)
+    threads = [axis for axis in threads if axis.size != 1]
+    spec = Direct(terms, tuple(threads), lanes, NO_AXIS, taps, NO_AXIS, block=128, unroll=0)
+    operands = (partial, const(1, partial.data_type))
+    return anchor(spec, operands, [(result.shape, partial.data_type)])[0]
 
 
 def emit_direct(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
@@ -75,6 +103,7 @@ class _Writer:
         start = threads.start(source, "tl.program_id(0)")
         spans = walks.spans(source, (threads,), [start], 0, 1, masks_all=True)
         tile = Tile(source, shape, [*spans, self._vector(spec.lanes)], precise)
+        tile.writes_out_constants = spec.is_specialised
         totals = [matrix_units.start_total(source, shape, terms.accumulator) for _ in places]
         with self._loops(tile) as inside:
             self._accumulate(inside, totals)
@@ -135,10 +164,15 @@ class _Writer:
                 products.append((name, left, right))
         # All loads come first, so that they are in flight together.
         for name, *factors in products:
-            left, right = (
-                tile.value(accumulated(each, spec.terms.accumulator)) for each in factors
-            )
-            self._source.line(f"{name} += {left} * {right}")
+            self._source.line(f"{name} += {' * '.join(self._widened(tile, f) for f in factors)}")
+
+    def _widened(self, tile: Tile, value: Value) -> str:
+        wide = accumulated(value, self._spec.terms.accumulator)
+        is_vector = not value.axes.isdisjoint((self._spec.lanes, self._spec.shared))
+        is_packed = is_vector and value.data_type is DataType.BFLOAT16
+        if is_packed and self._target.kind == "cuda" and wide not in tile.names:
+            tile.names[wide] = self._source.assign(WIDEN_BFLOAT16_PAIRS.format(tile.value(value)))
+        return tile.value(wide)
 
     def _read(
         self, tile: Tile, operand: Operand, place: Placement, limits: tuple[Limit, ...]
@@ -157,12 +191,13 @@ class _Writer:
         """The first operand at each point of `shared`."""
         shared, source = self._spec.shared, self._source
         places = [place.substitute(point) for point in _points(shared)]
-        values = [element(operand, each, limits)[0] for each in places]
+        kind = self._spec.terms.accumulator
+        values = [accumulated(element(operand, each, limits)[0], kind) for each in places]
         if len(values) == 1 or len(set(values)) < len(values):
             return [self._read(tile, operand, each, limits) for each in places]
         if values[0] not in tile.names:
             wide = tile.inside(self._vector(shared))
-            whole = wide.names[self._read(wide, operand, place, limits)]
+            whole = self._widened(wide, self._read(wide, operand, place, limits))
             columns = [source.assign(f"tl.broadcast_to({whole}, {[tile.shape[0], len(values)]})")]
             while len(columns) < len(values):
                 halves = [(source.fresh("even"), source.fresh("odd")) for _ in columns]

@@ -13,9 +13,10 @@ from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction import convolution, strips
 from hipdnn_providers.gpu.contraction.direct import Direct, emit_direct
+from hipdnn_providers.gpu.contraction.feeding import Product
 from hipdnn_providers.gpu.contraction.matrix_units import multipliable
 from hipdnn_providers.gpu.contraction.planning import Planner
-from hipdnn_providers.gpu.contraction.product import Product, emit_product
+from hipdnn_providers.gpu.contraction.product import emit_product
 from hipdnn_providers.gpu.contraction.sums import Placement, Sum, make_axes
 from hipdnn_providers.gpu.main_loop import MainLoop
 from hipdnn_providers.gpu.source import Draft

@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType, Dims
-from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk import Knob, Knobs
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, known_factor
 from hipdnn_providers.compiler.index import Axis, Index, dense_strides, dot, volume
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.lowering.context import Program
-from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize, reduce, view
+from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking
-from hipdnn_providers.gpu.contraction.layouts import Layout, expected_layout, ordered, padded
+from hipdnn_providers.gpu.contraction.direct import total_of_shares
+from hipdnn_providers.gpu.contraction.feeding import Product
+from hipdnn_providers.gpu.contraction.layouts import Layout, expected_layout, ordered, padded, runs
 from hipdnn_providers.gpu.contraction.matrix_units import has_tf32
-from hipdnn_providers.gpu.contraction.product import Product
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum, axes_in
 from hipdnn_providers.gpu.source import VECTOR_BYTES
 
@@ -42,7 +43,7 @@ class Planner:
     extents: tuple[tuple[Axis, Index], ...] = ()
     voided: tuple[Limit, ...] = ()
 
-    def switch(self, which: knob.Knob, by_rule: bool) -> bool:
+    def switch(self, which: Knob, by_rule: bool) -> bool:
         return {"on": True, "off": False, "auto": by_rule}[str(self.knobs[which.name])]
 
     def layout(self, position: int) -> Layout | None:
@@ -154,7 +155,8 @@ class Planner:
         if partial_order is None:
             return found
         self.program.orders[found] = tuple(partial_order)
-        return view(reduce("add", found, [0]), shape[1:], lambda i: [Index(), *i])
+        order = [dim - 1 for dim in partial_order if dim]
+        return total_of_shares(found, order, self.target)
 
     def product(self, *, takes_prologues: bool = False) -> Value:
         """The result through the matrix loop."""
@@ -164,6 +166,10 @@ class Planner:
         nearest = [min(map(self.result_step, side), default=2**63) for side in sides]
         transposes = nearest[0] < nearest[1] and not (self.lacks_matrix_units and sides[1])
         left = int(self.switch(knob.PRODUCT_TRANSPOSE, transposes))
+        layout = self.layout(0)
+        gathering = 0
+        if layout and (layout.limits or len(runs(depth, [layout])) > 1):
+            gathering = 1 if depth and layout.step(depth[-1]) == 1 else 2
         problem = Problem(
             volume(batch),
             volume(sides[left]),
@@ -173,6 +179,9 @@ class Planner:
             has_prologue=takes_prologues and not all(map(self.layout, (0, 1))),
             can_split=not self.extents,
             allows_tf32=self.allows_tf32,
+            best_feed=("resident", "pointers", "descriptors")[gathering],
+            gathering=gathering,
+            byte_count=sum(value.byte_count for value in self.values) + 2 * volume(terms.axes),
         )
         blocking = choose_blocking(problem, self.target, self.knobs)
         self.terms, share, partial_order = replace(terms, depth=depth), None, None
@@ -187,12 +196,11 @@ class Planner:
             sides[left],
             sides[1 - left],
             left,
-            blocking,
+            replace(problem, shares=blocking.shares),
             share,
             self.extents,
             self.voided,
             is_batch_inner=self.kind == "convolution",
             takes_prologues=takes_prologues,
-            allows_tf32=self.allows_tf32,
         )
         return self.result(spec, partial_order)

@@ -3,26 +3,17 @@
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import Knobs
-from hipdnn_plugin_sdk.launch import MAX_TENSOR_MAPS
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Axis, Index
 from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
-from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, always, index_value
-from hipdnn_providers.compiler.tensors import Anchor
+from hipdnn_providers.compiler.kernel import AnchorKernel, Store, always, index_value
 from hipdnn_providers.gpu.contraction import matrix_units, walks
-from hipdnn_providers.gpu.contraction.blocking import SHORTEST_SIDE, Blocking
-from hipdnn_providers.gpu.contraction.descriptors import Box, best_box, find_box
-from hipdnn_providers.gpu.contraction.layouts import Layout, runs
+from hipdnn_providers.gpu.contraction.feeding import Factor, Feeding, Product
 from hipdnn_providers.gpu.contraction.sums import (
-    Limit,
-    Placement,
-    Sum,
     element,
     guard_of,
     placed_stores,
@@ -35,174 +26,32 @@ from hipdnn_providers.gpu.tiling import vector_width
 
 # Neighbouring blocks cover this many tiles of rows, so that what they load together fits the cache.
 _ROWS_TOGETHER = 8
-# Boxes may pad the work by this much before plain loads are better.
-_MOST_PADDING = 1.15
-_BARRIER_BYTES = 1024
-
-
-@dataclass(frozen=True)
-class Product(Anchor):
-    """A sum whose axes each have a role. Operand `left` runs along the rows."""
-
-    terms: Sum
-    batch: tuple[Axis, ...]
-    rows: tuple[Axis, ...]
-    columns: tuple[Axis, ...]
-    left: int
-    blocking: Blocking
-    share: Axis | None = None
-    """Along this axis of the result lie the partial sums, if the depth is split."""
-    extents: tuple[tuple[Axis, Index], ...] = ()
-    """Outer axes of the depth that are shorter for some of the batch, with their lengths."""
-    voided: tuple[Limit, ...] = ()
-    """Where these fail, the first operand has loaded padding that may not be finite."""
-    is_batch_inner: bool = False
-    """Whether the batch shares data, and so should be walked faster than the rows."""
-    takes_prologues: bool = False
-    allows_tf32: bool = False
-
-    def takes_prologue(self, operand: int) -> bool:
-        return self.takes_prologues
-
-    def pairs_up(self) -> bool:
-        return self.share is None
-
-
-@dataclass(frozen=True)
-class _Factor:
-    operand: Operand
-    place: Placement
-    position: int
-    is_left: bool
-    layout: Layout | None
-
-
-@dataclass(frozen=True)
-class _Cut:
-    rows: Walk
-    columns: Walk
-    depth: Walk
-
-    def of(self, factor: _Factor) -> tuple[Walk, Walk]:
-        return (self.rows, self.depth) if factor.is_left else (self.depth, self.columns)
-
-    @property
-    def work(self) -> int:
-        return declared(tile_count(self.rows + self.columns + self.depth))
 
 
 def emit_product(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
     return _Writer(kernel, target, knobs).draft()
 
 
-def _for_pair(spec: Product) -> Blocking:
-    """Two sums take the registers of one: the side that they do not share is halved."""
-    side = "columns" if spec.left == 0 else "rows"
-    return replace(spec.blocking, **{side: max(getattr(spec.blocking, side) // 2, SHORTEST_SIDE)})
-
-
 class _Writer:
     def __init__(self, kernel: AnchorKernel, target: Target, knobs: Knobs) -> None:
         assert isinstance(kernel.spec, Product)
-        self._kernel, self._target = kernel, target
-        self._spec = spec = kernel.spec
+        self._kernel, self._spec, self._target = kernel, kernel.spec, target
         self._source = Source("product", target, knobs)
-        self._blocking = _for_pair(spec) if len(kernel.operands) > 1 else spec.blocking
-        operands = [(0, kernel.operands[0][0]), *((1, pair[1]) for pair in kernel.operands)]
-        self._factors = [
-            _Factor(operand, place, position, position == spec.left, Layout.of(operand, place))
-            for position, operand in operands
-            for place in [spec.terms.factors[position]]
-        ]
-        self._layouts = [factor.layout for factor in self._factors if factor.layout]
-        self._stores, self._guard = placed_stores(kernel.epilogues[0], spec.terms.result)
+        self._stores, self._guard = placed_stores(kernel.epilogues[0], self._spec.terms.result)
         self._accesses = Accesses(self._stores)
         self._precise = precise_values(self._stores)
-        self._batch = tuple(map(Part, runs(spec.batch, self._layouts)))
-        self._cut, self._boxes = self._flat_cut(), dict[_Factor | Store, Box]()
-        if self._blocking.uses_descriptors:
-            self._use_boxes()
-        self._descriptors: dict[_Factor | Store, str] = {}
-
-    def _flat_cut(self) -> _Cut:
-        spec, blocking = self._spec, self._blocking
-        uneven = tuple(axis for axis, _ in spec.extents)
-        rest = tuple(axis for axis in spec.terms.depth if axis not in uneven)
-        depth: Walk = (Part(rest, blocking.depth),)
-        if len(found := runs(rest, self._layouts)) > 1 and Part(found[-1], blocking.depth).is_even:
-            # A step then lies within one tap, whose place is the same for the whole block.
-            depth = (Part(rest[: -len(found[-1])]), Part(found[-1], blocking.depth))
-        return _Cut(
-            (Part(spec.rows, blocking.rows),),
-            (Part(spec.columns, blocking.columns),),
-            (*(Part((axis,)) for axis in uneven), *depth),
-        )
-
-    def _use_boxes(self) -> None:
-        """Let the copy engine load the factors, and store the results for which there is room."""
-        spec, flat = self._spec, self._cut
-        uneven = flat.depth[: len(spec.extents)]
-        depth = tuple(axis for part in flat.depth[len(uneven) :] for axis in part.axes)
-        is_plain = len(self._layouts) == len(self._factors) and not spec.terms.limits
-        if not (is_plain and spec.rows and spec.columns and depth):
-            return
-
-        def box(axes: tuple[Axis, ...], length: int) -> Walk:
-            is_contiguous = any(layout.offset.factor(axes[-1]) == 1 for layout in self._layouts)
-            return best_box(runs(axes, self._layouts), length, is_contiguous=is_contiguous)
-
-        blocking = self._blocking
-        cut = _Cut(
-            box(spec.rows, blocking.rows),
-            box(spec.columns, blocking.columns),
-            (*uneven, *box(depth, blocking.depth)),
-        )
-        boxes: dict[_Factor | Store, Box] = {}
-        for factor, layout in zip(self._factors, self._layouts, strict=True):
-            assert factor.operand.strided is not None
-            strides = factor.operand.strided.strides
-            found = find_box(layout, factor.place, strides, cut.of(factor), self._batch)
-            if found is None or cut.work > flat.work * _MOST_PADDING:
-                return
-            # Past the end of a checked axis, a box holds data rather than zeros.
-            checked = (limit.position for limit in layout.limits if limit.position.atom is None)
-            ragged = {axis for part in cut.depth if not part.is_even for axis in part.axes}
-            if any(not ragged.isdisjoint(position.axes) for position in checked):
-                return
-            boxes[factor] = found
-        self._cut, self._boxes = cut, boxes
-        self._box_stores()
-
-    @property
-    def _is_resident(self) -> bool:
-        """Only loops that Triton can flatten: left nested, some gave wrong sums on an H200."""
-        spec = self._spec
-        is_uniform = spec.share is None and not spec.extents and len(self._factors) == 2
-        return bool(self._boxes) and self._blocking.resident > 0 and is_uniform
-
-    def _box_stores(self) -> None:
-        blocking, cut, result = self._blocking, self._cut, self._spec.terms.result
-        stage = sum(math.prod(box.shape) * box.buffer.element_bytes for box in self._boxes.values())
-        # A block that ends after one tile stores through the memory that its loads came through.
-        room = blocking.stages * stage
-        if self._is_resident:
-            room = self._target.shared_bytes // blocking.resident - _BARRIER_BYTES - room
-        others = [*self._batch, *([Part((self._spec.share,))] if self._spec.share else [])]
-        for store in self._stores if not result.limits else ():
-            needed = blocking.rows * blocking.columns * store.buffer.element_bytes
-            if needed <= room and store.value.op != "placed" and len(self._boxes) < MAX_TENSOR_MAPS:
-                layout = Layout(store.buffer, store.offset)
-                if found := find_box(layout, result, (), (cut.rows, cut.columns), others):
-                    self._boxes[store] = found
-                    room -= needed
+        self._feeding = feeding = Feeding(kernel, self._stores, target, knobs)
+        self._factors, self._blocking = feeding.factors, feeding.blocking
+        self._cut, self._boxes = feeding.cut, feeding.boxes
+        self._descriptors: dict[Factor | Store, str] = {}
 
     def draft(self) -> Draft:
         spec, source, cut, blocking = self._spec, self._source, self._cut, self._blocking
         for key, box in self._boxes.items():
-            self._descriptors[key] = box.describe(source, is_factor=isinstance(key, _Factor))
+            self._descriptors[key] = box.describe(source, is_factor=isinstance(key, Factor))
         shares = spec.share.size if spec.share else 1
-        tiles = tile_count(self._batch + cut.rows + cut.columns) * shares
-        is_resident = self._is_resident
+        tiles = tile_count(self._feeding.batch + cut.rows + cut.columns) * shares
+        is_resident = blocking.resident > 0
         most = blocking.resident * self._target.compute_units
         blocks = apply("min", tiles, most) if is_resident else tiles
         with self._each_tile(tiles, blocks if is_resident else None) as number:
@@ -219,6 +68,7 @@ class _Writer:
             [blocks],
             blocking.warps,
             stages=blocking.stages,
+            releases_early=self._feeding.releases_early(declared(blocks)),
             options={"enable_reflect_ftz": True} if self._may_flush_subnormals() else None,
             nodes=self._kernel.nodes,
             strategy=", ".join(notes),
@@ -250,8 +100,8 @@ class _Writer:
         spec, source, cut = self._spec, self._source, self._cut
         shares = [Part((spec.share,))] if spec.share else []
         row_tiles, column_tiles = tile_count(cut.rows), tile_count(cut.columns)
-        outer = [*shares, *(() if spec.is_batch_inner else self._batch)]
-        inner = list(self._batch if spec.is_batch_inner else ())
+        outer = [*shares, *(() if spec.is_batch_inner else self._feeding.batch)]
+        inner = list(self._feeding.batch if spec.is_batch_inner else ())
         is_grouped = not inner and min(declared(row_tiles), declared(column_tiles)) > _ROWS_TOGETHER
         if is_grouped:
             counts = [*(part.tiles for part in outer), row_tiles * column_tiles]
@@ -261,7 +111,7 @@ class _Writer:
             counts = [*(p.tiles for p in outer), row_tiles, *(p.tiles for p in inner), column_tiles]
             *digits, column = walks.unravel(source, number, counts)
             row = digits.pop(len(outer))
-        starts = {}
+        starts: dict[Part, str] = {}
         for walk, tile in ((cut.rows, row), (cut.columns, column)):
             places = walks.unravel(source, tile, [part.tiles for part in walk])
             starts |= {p: p.start(source, n) for p, n in zip(walk, places, strict=True)}
@@ -280,13 +130,15 @@ class _Writer:
     def _width(self, walk: Walk) -> int:
         """Of the vectors in which the factors that are contiguous along a walk can be loaded."""
         axes = walk[-1].axes
-        contiguous = [each for each in self._layouts if axes and each.offset.factor(axes[-1]) == 1]
+        contiguous = [
+            each for each in self._feeding.layouts if axes and each.offset.factor(axes[-1]) == 1
+        ]
         widths = [layout.width(axes) for layout in contiguous]
         computed = Accesses((), [self._element(f)[0] for f in self._factors if not f.layout])
         widths += [width for width in [vector_width(axes, computed)] if width > 1]
         return min((width for width in widths if width > 1), default=1)
 
-    def _element(self, factor: _Factor) -> tuple[Value, Value]:
+    def _element(self, factor: Factor) -> tuple[Value, Value]:
         return element(factor.operand, factor.place, self._spec.terms.limits)
 
     def _spans(self, walk: Walk, starts: dict[Part, str], dim: int, width: int) -> list[Span]:
@@ -337,7 +189,7 @@ class _Writer:
                     (loaded[0], second) if spec.left == 0 else (second, loaded[0]),
                     self._factors[0].operand.value.data_type,
                     blocking.depth,
-                    allows_tf32=spec.allows_tf32,
+                    allows_tf32=spec.problem.allows_tf32,
                 )
         return totals
 
@@ -346,7 +198,7 @@ class _Writer:
         return list(postorder(self._element(factor)[0] for factor in self._factors))
 
     def _load(
-        self, factor: _Factor, sides: dict[bool, Tile], corner: Tile, depths: dict[Part, str]
+        self, factor: Factor, sides: dict[bool, Tile], corner: Tile, depths: dict[Part, str]
     ) -> str:
         spec, source, depth = self._spec, self._source, self._cut.depth
         dim = int(factor.is_left)
@@ -377,19 +229,15 @@ class _Writer:
             spans += self._spans(walk, starts, dim, vector_width(walk[-1].axes, self._accesses))
             shape[dim] = shape[dim] if walk[-1].axes else 1
         tile = Tile(self._source, shape, spans, self._precise)
-        values = [store.value for store in self._stores]
-        loads = [value for value in postorder(values) if value.op == "load" and value.axes]
-        streams = [value for value in loads if value.axes == self._spec.terms.result.axes]
-        sums = (
-            math.prod(shape) * (len(self._factors) - 1) // (blocking.warps * self._target.warp_size)
-        )
+        threads = blocking.warps * self._target.warp_size
+        sums, loads = math.prod(shape) * (len(self._factors) - 1), self._feeding.loads
         early: list[Value] = []
-        if sums <= 32 and len(loads) <= 3:
+        if sums <= 32 * threads and len(loads) <= 3:
             early = loads
-        elif sums <= 64 and declared(tile_count(cut.depth)) <= 4:
-            early = [value for value in streams if value.attr[0].element_bytes <= 2][:1]
-        if self._target.kind == "cuda" and not self._is_resident:
-            tile.prepare(values, early.__contains__)
+        elif sums <= 8192:
+            early = [each for each in self._feeding.streams if each.attr[0].element_bytes <= 2][:1]
+        if self._target.kind == "cuda" and not blocking.resident:
+            tile.prepare([store.value for store in self._stores], early.__contains__)
         return tile
 
     def _finish(self, tile: Tile, corner: Tile, totals: list[str]) -> None:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from hipdnn_plugin_sdk import Knob
 from hipdnn_plugin_sdk.sizes import ceil_div, declared
 from hipdnn_providers.compiler.index import Axis, coordinates_of, flatten, volume
 from hipdnn_providers.compiler.ir import Value
@@ -10,17 +11,16 @@ from hipdnn_providers.compiler.lowering.convolution import Correlation
 from hipdnn_providers.compiler.tensors import materialize
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.convolution import Axes
-from hipdnn_providers.gpu.contraction.direct import Direct
+from hipdnn_providers.gpu.contraction.direct import NO_AXIS, Direct
 from hipdnn_providers.gpu.contraction.layouts import ordered
 from hipdnn_providers.gpu.contraction.planning import Planner
 
-_NONE = Axis(-1, 1)
 _LARGEST_GROUP = 4
 _LONGEST_STRIP = 14
 _MOST_TAPS = 32
 _THREADS_A_UNIT = 1024
-# Below this many results, gathering the filter costs less than a kernel that repacks it.
-_LEAST_RESULTS_TO_REPACK = 2**21
+# From this many results, it pays to repack the filter and to compile for the image's width.
+_LEAST_LARGE = 2**21
 
 
 def suits_direct_loop(spec: Correlation) -> bool:
@@ -31,7 +31,7 @@ def suits_direct_loop(spec: Correlation) -> bool:
 def _split(planner: Planner, axis: Axis, length: int) -> Axis:
     """The inner part of an axis."""
     if length == 1 or axis.size == 1:
-        return _NONE
+        return NO_AXIS
     planner.terms, _, inner = planner.terms.split(axis, length)
     return inner
 
@@ -72,25 +72,26 @@ def _add_shares(planner: Planner, is_last: bool, results_a_thread: int) -> list[
 
 
 def through_direct_loop(spec: Correlation, axes: Axes, planner: Planner) -> Value:
-    def given(which: knob.Knob) -> int:
+    def given(which: Knob) -> int:
         return int(planner.knobs[which.name])
 
     is_last, is_data = _is_channels_last(spec, axes, planner), spec.direction == "data"
+    results = math.prod(map(declared, spec.image if is_data else spec.features))
+    is_large = results >= _LEAST_LARGE
     own, other = (axes.channel, axes.filter) if is_data else (axes.filter, axes.channel)
     across = own if own.size != 1 else axes.group
     most_lanes = (given(knob.DIRECT_LANES) or 4) if is_last else 1
     lanes = _split(planner, across, math.gcd(declared(across.size), most_lanes))
-    shared = _NONE
+    shared = NO_AXIS
     if is_last and across is own and spec.direction != "weights":
         shared = _split(planner, other, math.gcd(declared(other.size), _LARGEST_GROUP))
 
     # The strip runs down the outermost spatial axis, unless neighbouring threads need that.
     dims = [n for n, place in enumerate(axes.places) if place.size != 1][: None if is_last else -1]
-    strip = taps = _NONE
+    strip = taps = NO_AXIS
     if dims and declared(axes.taps[dims[0]].size) <= _MOST_TAPS:
         window, place, taps = spec.windows[dims[0]], axes.places[dims[0]], axes.taps[dims[0]]
         threads = planner.target.compute_units * _THREADS_A_UNIT // 2 * declared(lanes.size)
-        results = math.prod(map(declared, spec.image if is_data else spec.features))
         most = min(_LONGEST_STRIP // (1 if is_data else min(window.stride, 2)), results // threads)
         multiple = window.stride if is_data and window.stride <= _LONGEST_STRIP else 1
         length = given(knob.DIRECT_STRIP) or _strip_length(
@@ -108,13 +109,12 @@ def through_direct_loop(spec: Correlation, axes: Axes, planner: Planner) -> Valu
             sizes = [share.size for share in shares]
             planner.add_shares(flatten(coordinates_of(shares), sizes), volume(shares))
             filters = (*range(2, len(spec.filters) + 1), 1)
-            partial_order = (0, *filters) if is_last else (*filters, 0)
+            partial_order = (0, *filters)
         threads_order = ordered(planner.terms.axes, planner.layout(0))
     else:
         layout = planner.layout(1)
         is_scattered = layout is None or (lanes.size != 1 and layout.step(lanes) != 1)
-        pays = volume(planner.terms.axes) >= _LEAST_RESULTS_TO_REPACK
-        if is_scattered and planner.switch(knob.PRODUCT_REPACK, pays):
+        if is_scattered and planner.switch(knob.PRODUCT_REPACK, is_large):
             inner, outer = (2, 1) if is_data else (1, 2)
             value = materialize(
                 planner.values[1], [outer, *range(3, len(spec.filters) + 1), 0, inner]
@@ -130,6 +130,7 @@ def through_direct_loop(spec: Correlation, axes: Axes, planner: Planner) -> Valu
         taps,
         shared,
         block=given(knob.DIRECT_THREADS) or 128,
-        unroll=given(knob.DIRECT_UNROLL) or (3 if shared is _NONE else 1),
+        unroll=given(knob.DIRECT_UNROLL) or (3 if shared is NO_AXIS else 1),
+        is_specialised=is_large,
     )
     return planner.result(direct, partial_order)

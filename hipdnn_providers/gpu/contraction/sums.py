@@ -148,8 +148,8 @@ def _guarded(values: list[Value], guard: Value) -> list[Value]:
     def change(value: Value) -> Value:
         if value.op != "load" or not value.axes:
             return value
-        own = value.args[0]
-        return load(*value.attr, guard if own is always() else own & guard)
+        (buffer, offset), own = value.attr, value.args[0]
+        return load(buffer, offset, guard if own is always() else own & guard)
 
     return values if guard is always() else rewrite(values, change)
 

@@ -1,0 +1,206 @@
+"""The matrix loop's anchor, and how its tiles are cut and fed once its memory is known."""
+
+import math
+from dataclasses import dataclass, replace
+
+from hipdnn_backend.devices import Target
+from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk.launch import MAX_TENSOR_MAPS
+from hipdnn_plugin_sdk.sizes import declared
+from hipdnn_providers.compiler.index import Axis, Index
+from hipdnn_providers.compiler.ir import Value, postorder
+from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store
+from hipdnn_providers.compiler.tensors import Anchor
+from hipdnn_providers.gpu import knobs as knob
+from hipdnn_providers.gpu.contraction.blocking import (
+    SHORTEST_SIDE,
+    Feed,
+    Problem,
+    blocks_at_once,
+    choose_blocking,
+    microseconds,
+)
+from hipdnn_providers.gpu.contraction.descriptors import Box, best_box, find_box
+from hipdnn_providers.gpu.contraction.layouts import Layout, runs
+from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum
+from hipdnn_providers.gpu.contraction.walks import Part, Walk, tile_count
+
+# Boxes may pad the work by this much before plain loads are better.
+_MOST_PADDING = 1.15
+_LONGEST_BRIEF_KERNEL = 10
+
+
+@dataclass(frozen=True)
+class Product(Anchor):
+    """A sum whose axes each have a role. Operand `left` runs along the rows."""
+
+    terms: Sum
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    left: int
+    problem: Problem
+    share: Axis | None = None
+    """Along this axis of the result lie the partial sums, if the depth is split."""
+    extents: tuple[tuple[Axis, Index], ...] = ()
+    """Outer axes of the depth that are shorter for some of the batch, with their lengths."""
+    voided: tuple[Limit, ...] = ()
+    """Where these fail, the first operand has loaded padding that may not be finite."""
+    is_batch_inner: bool = False
+    """Whether the batch shares data, and so should be walked faster than the rows."""
+    takes_prologues: bool = False
+
+    def takes_prologue(self, operand: int) -> bool:
+        return self.takes_prologues
+
+    def pairs_up(self) -> bool:
+        return self.share is None
+
+
+@dataclass(frozen=True)
+class Factor:
+    operand: Operand
+    place: Placement
+    position: int
+    is_left: bool
+    layout: Layout | None
+
+
+@dataclass(frozen=True)
+class Cut:
+    rows: Walk
+    columns: Walk
+    depth: Walk
+
+    def of(self, factor: Factor) -> tuple[Walk, Walk]:
+        return (self.rows, self.depth) if factor.is_left else (self.depth, self.columns)
+
+    @property
+    def work(self) -> int:
+        return declared(tile_count(self.rows + self.columns + self.depth))
+
+
+class Feeding:
+    """The best feed that the kernel's tensors allow, with the blocking that suits it."""
+
+    def __init__(
+        self, kernel: AnchorKernel, stores: list[Store], target: Target, knobs: Knobs
+    ) -> None:
+        assert isinstance(kernel.spec, Product)
+        self._spec = spec = kernel.spec
+        self._stores, self._target, self._knobs = stores, target, knobs
+        operands = [(0, kernel.operands[0][0]), *((1, pair[1]) for pair in kernel.operands)]
+        self.factors = [
+            Factor(operand, place, position, position == spec.left, Layout.of(operand, place))
+            for position, operand in operands
+            for place in [spec.terms.factors[position]]
+        ]
+        self.layouts = [factor.layout for factor in self.factors if factor.layout]
+        self.batch = tuple(map(Part, runs(spec.batch, self.layouts)))
+        values = postorder(store.value for store in stores)
+        self.loads = [value for value in values if value.op == "load" and value.axes]
+        """The epilogue's."""
+        self.boxes: dict[Factor | Store, Box] = {}
+        # Triton flattens only such a loop over tiles. Left nested, it gave wrong sums on an H200.
+        can_stay = len(self.factors) == 2 and not (spec.extents or self.streams)
+        feeds: tuple[Feed, ...] = ("resident", "descriptors", "pointers")
+        next(feed for feed in feeds[0 if can_stay else 1 :] if self._try(feed))
+
+    @property
+    def streams(self) -> list[Value]:
+        """The epilogue's loads that fill a tile."""
+        sides = (self._spec.rows, self._spec.columns)
+        return [v for v in self.loads if not any(v.axes.isdisjoint(side) for side in sides)]
+
+    def releases_early(self, blocks: int) -> bool:
+        """Blocks that start early crowd onto the idle units, which unbalances a small grid."""
+        problem, chosen, target = self._problem, self._chosen, self._target
+        is_brief = microseconds(problem, chosen, target) < _LONGEST_BRIEF_KERNEL
+        fills_units = blocks_at_once(problem, chosen, target) == 1
+        return is_brief or fills_units or blocks >= 3 * target.compute_units
+
+    def _try(self, feed: Feed) -> bool:
+        spec = self._spec
+        # A pair is blocked as one product that is twice as long on the side they do not share.
+        side, count = "columns" if spec.left == 0 else "rows", len(self.factors) - 1
+        self._problem = replace(
+            spec.problem,
+            best_feed=feed,
+            has_streams=bool(self.streams),
+            result_bytes=sum(store.buffer.element_bytes for store in self._stores),
+            **{side: getattr(spec.problem, side) * count},
+        )
+        self._chosen = chosen = choose_blocking(self._problem, self._target, self._knobs)
+        length = max(getattr(chosen, side) // count, SHORTEST_SIDE)
+        self.blocking = replace(chosen, **{side: length})
+        self.cut, self.boxes = self._flat_cut(), {}
+        if not chosen.uses_descriptors:
+            return True
+        if not self._box_factors():
+            return False
+        self._box_stores()
+        # A resident block has no shared memory left for the conversions that plain stores need.
+        return not chosen.resident or all(store in self.boxes for store in self._stores)
+
+    def _flat_cut(self) -> Cut:
+        spec, blocking = self._spec, self.blocking
+        uneven = tuple(axis for axis, _ in spec.extents)
+        rest = tuple(axis for axis in spec.terms.depth if axis not in uneven)
+        depth: Walk = (Part(rest, blocking.depth),)
+        if len(found := runs(rest, self.layouts)) > 1 and Part(found[-1], blocking.depth).is_even:
+            # A step then lies within one tap, whose place is the same for the whole block.
+            depth = (Part(rest[: -len(found[-1])]), Part(found[-1], blocking.depth))
+        return Cut(
+            (Part(spec.rows, blocking.rows),),
+            (Part(spec.columns, blocking.columns),),
+            (*(Part((axis,)) for axis in uneven), *depth),
+        )
+
+    def _box(self, axes: tuple[Axis, ...], length: int) -> Walk:
+        is_contiguous = any(layout.offset.factor(axes[-1]) == 1 for layout in self.layouts)
+        return best_box(runs(axes, self.layouts), length, is_contiguous=is_contiguous)
+
+    def _box_factors(self) -> bool:
+        spec, flat, blocking = self._spec, self.cut, self.blocking
+        uneven = flat.depth[: len(spec.extents)]
+        depth = tuple(axis for part in flat.depth[len(uneven) :] for axis in part.axes)
+        is_plain = len(self.layouts) == len(self.factors) and not spec.terms.limits
+        if not (is_plain and spec.rows and spec.columns and depth):
+            return False
+        self.cut = cut = Cut(
+            self._box(spec.rows, blocking.rows),
+            self._box(spec.columns, blocking.columns),
+            (*uneven, *self._box(depth, blocking.depth)),
+        )
+        # A left operand from a box of several dims goes through registers.
+        is_slower = sum(part.length > 1 for part in cut.rows) > 1 and not spec.extents
+        is_slower = is_slower and not spec.voided and self._knobs[knob.PRODUCT_FEED.name] == "auto"
+        if is_slower or cut.work > flat.work * _MOST_PADDING:
+            return False
+        ragged = {axis for part in cut.depth if not part.is_even for axis in part.axes}
+        for factor, layout in zip(self.factors, self.layouts, strict=True):
+            assert factor.operand.strided is not None
+            strides = factor.operand.strided.strides
+            found = find_box(layout, factor.place, strides, cut.of(factor), self.batch)
+            # Past the end of an axis that shares its coordinate, a box holds data, not zeros.
+            mixed = (limit.position for limit in layout.limits if limit.position.atom is None)
+            if found is None or any(not ragged.isdisjoint(position.axes) for position in mixed):
+                return False
+            self.boxes[factor] = found
+        return True
+
+    def _box_stores(self) -> None:
+        spec, blocking, cut = self._spec, self.blocking, self.cut
+        stage = sum(math.prod(box.shape) * box.buffer.element_bytes for box in self.boxes.values())
+        # A block that ends after one tile stores through the memory that its loads came through.
+        room = math.inf if blocking.resident else blocking.stages * stage
+        others = [*self.batch, *([Part((spec.share,))] if spec.share else [])]
+        for store in self._stores if not spec.terms.result.limits else ():
+            needed = blocking.area * store.buffer.element_bytes
+            if needed <= room and store.value.op != "placed" and len(self.boxes) < MAX_TENSOR_MAPS:
+                layout = Layout(store.buffer, store.offset)
+                if found := find_box(
+                    layout, spec.terms.result, (), (cut.rows, cut.columns), others
+                ):
+                    self.boxes[store] = found
+                    room -= needed
