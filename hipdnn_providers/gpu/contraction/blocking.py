@@ -61,6 +61,8 @@ class Problem:
     best_feed: Feed = "descriptors"
     gathering: int = 0
     """1 if plain loads must check or divide their coordinates, 2 if anew at each step."""
+    is_paired: bool = False
+    """Whether a tile is really two of half the length."""
     has_streams: bool = False
     """Whether the epilogue loads whole tiles."""
     result_bytes: int = 2
@@ -160,6 +162,8 @@ def _multiplying(problem: Problem, blocking: Blocking, target: Target) -> float:
         slowdown *= 2
     elif blocking.rows < 64:
         slowdown *= 5
+    elif problem.is_paired and blocking.columns <= 128:
+        slowdown *= 1.25
     return _MULTIPLYING * slowdown * blocking.area * blocking.depth / 2**20
 
 
@@ -176,12 +180,13 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
     step = max(_multiplying(problem, blocking, target), _LOADING * loaded * busy) + 0.007
     step += loaded * (_COPYING if blocking.uses_descriptors else _ADDRESSING[problem.gathering])
     waiting = _WAITING * (4 if problem.is_float8 else 1)
-    # A resident block's pipeline never drains.
-    ahead = max(blocking.stages - 1, 1) + 0.5 * bool(blocking.resident)
+    # A block that stays for several tiles never drains its pipeline.
+    stays = 0 < blocking.resident < each
+    ahead = max(blocking.stages - 1, 1) + 0.5 * stays
     alone = _soft_maximum(step + waiting, _LOAD_LATENCY / ahead)
-    storing = (_STORING_RESIDENT if blocking.resident else _STORING) * blocking.area / 16384
+    storing = (_STORING_RESIDENT if stays else _STORING) * blocking.area / 16384
     rounds = _ceil(each, blocks_at_once(problem, blocking, target))
-    if blocking.resident:
+    if stays:
         latency = _BLOCK_LATENCY + rounds * (steps * alone + storing)
     else:
         # A large tile has no registers to load its streams into while it multiplies.
@@ -260,7 +265,8 @@ def _choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocki
                 if feed == "resident":
                     count = blocks_at_once(problem, replace(choice, resident=1), target)
                     choice = replace(choice, resident=count)
-                yield choice
+                if feed != "resident" or stages > 2 or given.stages:
+                    yield choice
 
 
 @functools.lru_cache(maxsize=1024)
@@ -268,7 +274,7 @@ def _cheapest(problem: Problem, target: Target, given: _Given) -> Blocking:
     def cost(blocking: Blocking) -> tuple[int, float, int]:
         needed = _shared_bytes(problem, blocking, target) + problem.has_streams * _CONVERSION_BYTES
         excess = max(0, needed - target.shared_bytes)
-        # Of near equals the shallowest pipeline is taken, which leaves room for other blocks.
+        # Of near equals the shallower pipeline and the simpler feed are taken.
         estimate = microseconds(problem, blocking, target) * (1 + 0.002 * blocking.stages)
         return excess, estimate, blocking.shares
 

@@ -126,6 +126,7 @@ class Feeding:
         self._problem = replace(
             spec.problem,
             best_feed=feed,
+            is_paired=count > 1,
             has_streams=bool(self.streams),
             result_bytes=sum(store.buffer.element_bytes for store in self._stores),
             **{side: getattr(spec.problem, side) * count},
