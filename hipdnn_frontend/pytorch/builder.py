@@ -29,20 +29,8 @@ from hipdnn_frontend.pytorch.value import (
 
 _PREDICATES = {mode for mode in Mode if mode.name.startswith(("CMP_", "LOGICAL_"))}
 _INTEGER_MODES = {
-    Mode[name]
-    for name in [
-        "ABS",
-        "ADD",
-        "BINARY_SELECT",
-        "CEIL",
-        "FLOOR",
-        "IDENTITY",
-        "MAX",
-        "MIN",
-        "MUL",
-        "NEG",
-        "SUB",
-    ]
+    *(Mode.ABS, Mode.ADD, Mode.BINARY_SELECT, Mode.CEIL, Mode.FLOOR, Mode.IDENTITY),
+    *(Mode.MAX, Mode.MIN, Mode.MUL, Mode.NEG, Mode.SUB),
 }
 
 

@@ -104,16 +104,18 @@ def _replace_results(node: fx.Node, results: Sequence[fx.Node]) -> None:
 def drop_attention_state(graph: fx.Graph) -> None:
     """Without dropout, nothing reads the random state that attention saves for its backward."""
     for node in nodes.calls(graph, *(getattr(aten, name).default for name in FORWARDS)):
-        for user in [] if nodes.is_random(node) else list(node.users):
-            is_tensor = isinstance(fake(user), torch.Tensor)
-            if user.args[1] > 1 and not (is_tensor and nodes.is_symbolic(fake(user))):  # type: ignore[operator]
-                stand_in = _uninitialised(user, fake(user)) if is_tensor else fake(user)
-                for reader in list(user.users):
-                    reader.args = fx.map_arg(
-                        reader.args,
-                        lambda each: stand_in if each is user else each,  # noqa: B023
-                    )
-                graph.erase_node(user)
+        if not nodes.is_random(node):
+            for user in [user for user in node.users if user.args[1] not in (0, 1)]:
+                _replace_by_stand_in(user)
+
+
+def _replace_by_stand_in(node: fx.Node) -> None:
+    value = fake(node)
+    if not nodes.is_symbolic(value):
+        stand_in = _uninitialised(node, value) if isinstance(value, torch.Tensor) else value
+        for user in list(node.users):
+            user.args = fx.map_arg(user.args, lambda each: stand_in if each is node else each)
+        node.graph.erase_node(node)
 
 
 def remove_unused(graph: fx.Graph) -> None:

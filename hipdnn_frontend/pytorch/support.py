@@ -13,16 +13,7 @@ from hipdnn_frontend.pytorch.lowering import LOWERINGS, lower
 from hipdnn_frontend.pytorch.nodes import aten, fake
 from hipdnn_frontend.pytorch.value import Unsupported, need
 
-_ATTENTION_OPERANDS = [
-    "grad_out",
-    "query",
-    "key",
-    "value",
-    "out",
-    "logsumexp",
-    "attn_mask",
-    "attn_bias",
-]
+_ATTENTION_OPERANDS = "grad_out query key value out logsumexp attn_mask attn_bias"
 
 
 def operands(node: fx.Node) -> list[fx.Node]:
@@ -36,7 +27,7 @@ def operands(node: fx.Node) -> list[fx.Node]:
         return [part for part in node.all_input_nodes if not nodes.is_empty(fake(part))]
     if name.startswith("_scaled_dot_product"):
         given = nodes.named_arguments(node)
-        return [given[key] for key in _ATTENTION_OPERANDS if given.get(key) is not None]
+        return [given[key] for key in _ATTENTION_OPERANDS.split() if given.get(key) is not None]
     return node.all_input_nodes
 
 
@@ -68,14 +59,8 @@ class Judge:
                 "PyTorch draws the random numbers" if is_random else "hipDNN has no such operation"
             )
         arguments = fx.map_arg((node.args, node.kwargs), lambda each: _describe(fake(each)))
-        key = repr(
-            (
-                node.target,
-                arguments,
-                [_describe(fake(each)) for each in _results(node)],
-                [user.args[1] for user in _results(node) if user is not node],
-            )
-        )
+        results = [(each is node or each.args[1], _describe(fake(each))) for each in _results(node)]
+        key = repr((node.target, arguments, results))
         if key not in self._verdicts:
             try:
                 _try_lowering(node)

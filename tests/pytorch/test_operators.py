@@ -193,6 +193,26 @@ def test_matrix_products():
     check(function, *inputs, **LOOSE)
 
 
+def test_fp8_and_grouped_products():
+    def function(a, b, scale, tokens, experts, ends):
+        scaled = torch._scaled_mm(a, b.t(), scale, scale * 2, out_dtype=torch.bfloat16)
+        return scaled, torch._grouped_mm(tokens, experts.mT, ends)
+
+    a, b = (random(16, 32, dtype=torch.float8_e4m3fn) for _ in "ab")
+    tokens, experts = random(24, 32, dtype=torch.bfloat16), random(3, 16, 32, dtype=torch.bfloat16)
+    ends = torch.tensor([5, 5, 24], dtype=torch.int32, device=DEVICE)
+    inputs = (a, b, torch.tensor(0.5, device=DEVICE), tokens, experts, ends)
+    assert_same(compiled(function)[0](*inputs), function(*inputs), rtol=2e-2, atol=2e-2)
+
+
+def test_half_precision_chains_round_at_casts_and_outputs():
+    def function(x):
+        shown = x + 256
+        return shown, shown - 256, (x.float() + 256).to(x.dtype) - 256, (x * 3 + 256).floor()
+
+    check(function, torch.tensor([0.25, 1.5], dtype=torch.bfloat16, device=DEVICE), rtol=0, atol=0)
+
+
 LAYERS = {
     "conv1d": (lambda: nn.Conv1d(4, 6, 3, 2, 1), (2, 4, 9)),
     "grouped": (lambda: nn.Conv2d(4, 6, (3, 2), (2, 1), (2, 0), 2, groups=2), (2, 4, 9, 7)),
