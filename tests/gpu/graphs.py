@@ -50,8 +50,8 @@ def relayout(sketch, dims):
 
 
 def max_pool(sketch, dims):
-    geometry = dict(window=(3, 3), stride=(2, 2), pre_padding=(1, 1), post_padding=(1, 1))
-    modes = dict(resample_mode=ResampleMode.MAXPOOL, padding_mode=PaddingMode.NEG_INF_PAD)
+    geometry = {"window": (3, 3), "stride": (2, 2), "pre_padding": (1, 1), "post_padding": (1, 1)}
+    modes = {"resample_mode": ResampleMode.MAXPOOL, "padding_mode": PaddingMode.NEG_INF_PAD}
     sketch.result(sketch.add(model.ResampleFwd, x=sketch.tensor("x", dims), **geometry, **modes).y)
 
 

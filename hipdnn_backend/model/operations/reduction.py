@@ -46,7 +46,7 @@ class Reduction(Operation):
         dims = given_dims("y", self.y)
         if len(dims) != self.x.rank or not broadcasts_to(dims, self.x.dims) or not self.axes:
             raise GraphError(
-                f"y {self.y.label} with dims {list(dims)} is no reduction of x {list(self.x.dims)}: "
-                "each dim must be x's or 1, and at least one must shrink"
+                f"y {self.y.label} with dims {list(dims)} is no reduction of "
+                f"x {list(self.x.dims)}: each dim must be x's or 1, and at least one must shrink"
             )
         return {"y": Expected(dims, channels_last_order(len(dims)))}
