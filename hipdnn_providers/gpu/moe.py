@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hipdnn_backend.model import DataType
-from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, coordinates_of
 from hipdnn_providers.compiler.ir import Value
@@ -101,13 +101,10 @@ class _Writer:
             depth,
             self.token.value.data_type,
             can_split=False,
+            best_feed="descriptors" if isinstance(self.kernel.spec, GroupedProduct) else "pointers",
             allows_tf32=self.allows_tf32,
         )
-        knobs = dict(self.loop.knobs)
-        if knobs[knob.PRODUCT_FEED.name] == "auto":
-            # The grid would otherwise hold a block for every tile that there might be.
-            knobs[knob.PRODUCT_FEED.name] = "resident"
-        self.blocking = choose_blocking(problem, self.loop.target, knobs)
+        self.blocking = choose_blocking(problem, self.loop.target, self.loop.knobs)
         self.shape = [self.blocking.rows, self.blocking.columns]
 
     def at(
@@ -170,17 +167,16 @@ class _Forward(_Writer):
         if blocking.uses_descriptors:
             self._describe()
         column_tiles = ceil_div(self._column.size, blocking.columns)
+        # Each group may end in a part of a tile.
         blocks = (ceil_div(self._row.size, blocking.rows) + self.groups) * column_tiles
         notes = ["descriptors"] * any(factor.box for factor in self.factors)
-        if is_resident := bool(notes and blocking.resident):
-            blocks = apply("min", blocks, blocking.resident * self.loop.target.compute_units)
         self._count_tiles(source.integer(column_tiles))
-        bounds = ("tl.program_id(0)", "tl.sum(tiles)", source.integer(blocks))
-        with walks.loop(source, *bounds, f"flatten={is_resident}") as number:
+        number = source.assign("tl.program_id(0)", "block")
+        with source.block(f"if {number} < tl.sum(tiles)"):
             self._locate(number, source.integer(column_tiles))
             self._product()
         first = [self._list_spare_rows(self._destinations)] if self._destinations else []
-        return [*first, self.drafted(blocks, *notes, *["resident"] * is_resident)]
+        return [*first, self.drafted(blocks, *notes)]
 
     def _describe(self) -> None:
         lengths = {self._row: self.blocking.rows, self._column: self.blocking.columns}

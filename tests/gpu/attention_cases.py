@@ -166,12 +166,12 @@ ATTENTION = {
 }
 
 _MATRIX_TILES = {"product.rows": 16, "product.columns": 16, "product.depth": 16}
-_RESIDENT = _MATRIX_TILES | {"product.feed": "resident"}
+_BOXES = _MATRIX_TILES | {"product.feed": "descriptors"}
 _ROUTED = (3, 180, 24, 24)
 
 GROUPED = {
-    "long group": (case(moe.grouped, NONE, _ROUTED, io=HALF, starts=(0, 0, 170)), _RESIDENT),
-    "gather": (case(moe.grouped, GATHER, (3, 30, 24, 24), io=HALF, repeats=2), _RESIDENT),
+    "long group": (case(moe.grouped, NONE, _ROUTED, io=HALF, starts=(0, 0, 170)), _BOXES),
+    "gather": (case(moe.grouped, GATHER, (3, 30, 24, 24), io=HALF, repeats=2), _BOXES),
     "scatter with unowned rows": (
         case(moe.grouped, SCATTER, (2, 1100, 8, 8), gated=True, io=HALF, starts=(1050, 1070)),
         {"product.rows": 256},
