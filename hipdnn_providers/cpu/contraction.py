@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, product
-from hipdnn_providers.compiler.index import Index, Shape, axes_of, dense_strides, dot
+from hipdnn_providers.compiler.index import Index, Lookup, Shape, axes_of, dense_strides, dot
 from hipdnn_providers.compiler.ir import Value, where
 from hipdnn_providers.compiler.lowering.context import Lowering
 from hipdnn_providers.compiler.lowering.factors import accumulated
 from hipdnn_providers.compiler.lowering.matmul import MatrixProduct
 from hipdnn_providers.compiler.lowering.moe import GroupedProduct, GroupedWeightGradient
 from hipdnn_providers.compiler.tensors import anchor, iota, materialize, reduce, reshape, view
+from hipdnn_providers.cpu.inversion import Inversion
 from hipdnn_providers.cpu.operations import kind_of
 from hipdnn_providers.cpu.processors import PROCESSORS
 from hipdnn_providers.cpu.products import Contraction, Product
@@ -149,9 +150,7 @@ def matmul(
 def grouped_matmul(
     spec: GroupedProduct, operands: Sequence[Value], lowering: Lowering, _: Target
 ) -> Value | None:
-    if spec.scatters:
-        return None
-    token, weight, edges = operands
+    token, weight, edges = operands[:3]
     (rows, depth), (experts, _columns, columns) = token.shape, weight.shape
     groups = edges.shape[0] - 1
     weights = view(weight, (groups, depth, columns), lambda i: [i[0] % experts, *i[1:]])
@@ -163,8 +162,13 @@ def grouped_matmul(
         accumulated(weights, spec.accumulator),
         starts,
     )
-    first = view(edges, (1, 1), lambda _: [Index()])
-    return where(iota((rows, 1), lambda i: i[0]) < first, 0, result)
+    is_unowned = iota((rows,), lambda i: i[0]) < view(edges, (1,), lambda _: [Index()])
+    if not spec.scatters:
+        return where(reshape(is_unowned, (rows, 1)), 0, result)
+    destinations = where(is_unowned, -1, operands[3])
+    (sources,) = anchor(Inversion(), [destinations], [((rows,), destinations.data_type)])
+    found = Index.of(Lookup(reshape(sources, (rows, 1))))
+    return view(result, result.shape, lambda i: [found, i[1]], fill=0)
 
 
 def grouped_weight_gradient(

@@ -17,7 +17,7 @@ from hipdnn_providers.compiler.lowering.moe import GroupedProduct, GroupedWeight
 from hipdnn_providers.compiler.machine import Machine
 from hipdnn_providers.compiler.schedule import schedule
 from hipdnn_providers.compiler.tensors import Anchor
-from hipdnn_providers.cpu import attention, contraction, convolution
+from hipdnn_providers.cpu import attention, contraction, convolution, inversion
 from hipdnn_providers.cpu.function import Draft
 from hipdnn_providers.cpu.products import Product, ProductWriter
 from hipdnn_providers.cpu.splitting import LONGEST_ROW_WITH_COLUMNS, emit_loops
@@ -37,6 +37,7 @@ _PLANNERS: dict[type[Anchor], Callable[[Any, Sequence[Value], Lowering, Target],
 _WRITERS: dict[type[Anchor], Callable[[AnchorKernel, Target], list[Draft]]] = {
     Product: lambda kernel, target: [ProductWriter(kernel, target).draft()],
     Stencil: lambda kernel, target: [StencilWriter(kernel, target).draft()],
+    inversion.Inversion: inversion.emit,
     AttentionForward: attention.emit,
     AttentionBackward: attention.emit,
 }

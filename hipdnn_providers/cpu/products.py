@@ -72,7 +72,7 @@ class ProductWriter:
         spec, (operands,) = kernel.spec, kernel.operands
         assert isinstance(spec, Product)
         self._kernel, self._spec, self._operands = kernel, spec, operands
-        self._function = function = Function("product", target)
+        self._function = Function("product", target)
         self._left, self._right = left, right = [spec.element(operands, n) for n in (0, 1)]
         assert left.op == "load"
         self._kind = kind_of(left.data_type)
