@@ -24,6 +24,7 @@ from hipdnn_plugin_sdk.launch import (
     LaunchList,
     LaunchReport,
     Pointer,
+    TensorMap,
     Workspace,
 )
 from hipdnn_plugin_sdk.scalars import ScalarOperand, make_scalar_operand, to_double
@@ -55,6 +56,7 @@ __all__ = [
     "ScalarOperand",
     "Shape",
     "Target",
+    "TensorMap",
     "Unsupported",
     "Workspace",
     "compile_source",

@@ -8,7 +8,12 @@ import sys
 
 import pytest
 
+from hipdnn_backend.checked import Handle
+from hipdnn_backend.descriptors import build_plan, lower
+from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk import TensorMap
+from hipdnn_providers.gpu.toolchain import link
 from tests.conftest import ROOT
 from tests.gpu.contraction_cases import (
     CASES,
@@ -22,7 +27,7 @@ from tests.gpu.contraction_cases import (
     matmul,
     scaled_by_row,
 )
-from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts
+from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts, plan_of
 
 LAYER = ((64, 128, 28, 28), 128, 3)
 LARGE = {
@@ -39,9 +44,10 @@ LARGE = {
     "float32": lambda: matmul(2048, 2048, 2048, types=(FLOAT, FLOAT)),
     "depthwise": lambda: convolution("forward", (64, 96, 56, 56), 96, 3, groups=96, epilogue=True),
     "depthwise_weights": lambda: convolution("weights", (64, 96, 56, 56), 96, 5, groups=96),
+    "tall_filter": lambda: convolution("forward", (32, 128, 56, 56), 128, 31, groups=128),
     "small_groups": lambda: convolution("forward", (64, 128, 56, 56), 128, 3, groups=32),
 }
-WITHOUT_MATRIX_UNITS = ("float32", "depthwise", "depthwise_weights", "small_groups")
+WITHOUT_MATRIX_UNITS = ("float32", "depthwise", "depthwise_weights", "tall_filter", "small_groups")
 
 # The root goes last on the path, where its sources cannot shadow an installed package.
 _RUN_CHECK = (
@@ -55,8 +61,7 @@ def kernels(graph, arch="sm_90", knobs=None):
 
 
 def main_draft(graph, arch="sm_90", knobs=None):
-    (found,) = (d for d in drafts(graph, arch, knobs) if d.program.name in ("product", "direct"))
-    return found
+    return next(d for d in drafts(graph, arch, knobs) if d.program.name != "map")
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "gfx942"])
@@ -119,11 +124,32 @@ def test_hopper_code_multiplies_from_pipelined_copies(name):
     assert re.search(r"cp\.async\.(cg|bulk\.tensor)", code)
 
 
+def test_a_residual_leaves_room_in_shared_memory():
+    for depth in (64, 768, 3072):
+        graph = matmul(12608, 768, depth, epilogue=True)
+        (launch,) = link(plan_of(graph), Target.named("sm_90")).launches
+        assert launch.kernel.shared_bytes <= Target.named("sm_90").shared_bytes
+
+
+def test_tensor_maps_fill_the_kernels_parameters_and_reach_the_player():
+    graph = matmul(4096, 2048, 1024, transposed="")
+    (launch,) = link(plan_of(graph), Target.named("sm_90")).launches
+    maps = [argument for argument in launch.arguments if isinstance(argument, TensorMap)]
+    assert [each.sizes for each in maps] == [(4096, 1024), (1024, 2048), (4096, 2048)]
+    parameters = re.findall(
+        r"\.param .* product_param_\d+(\[128\])?", assembly(main_draft(graph), "sm_90")
+    )
+    assert [bool(p) for p in parameters] == [argument in maps for argument in launch.arguments]
+    with Handle("sm_90") as handle:
+        assert build_plan(handle, lower(graph, handle), "TRITON_ENGINE").workspace_size == 0
+
+
 def amd_cases():
     """Every schedule for one GPU and each main loop for all; the rest with --full."""
     for arch in AMD_ARCHS:
         for name in LARGE:
-            is_usual = name in ("forward", "depthwise_weights") or arch == "gfx942"
+            is_usual = name in ("forward", "depthwise_weights")
+            is_usual |= arch == "gfx942" and name != "tall_filter"
             is_usual |= arch == "gfx1100" and name in ("weights", "gated", "stem")
             yield pytest.param(arch, name, marks=() if is_usual else pytest.mark.full)
 

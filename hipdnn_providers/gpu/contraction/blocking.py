@@ -27,6 +27,7 @@ SPARE_SHARED_BYTES = 2048
 # Through this much, a whole tile goes from the matrix units' layout to that of memory.
 _CONVERSION_BYTES = 32768
 _REGISTERS = 65536
+_LEAST_DEPTH_TO_SPLIT = 1024
 
 # A step of a 128x128x64 tile, which loads 32 KiB.
 _MULTIPLYING = 0.26
@@ -235,7 +236,8 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
 def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[int]:
     steps, tiles = _ceil(problem.depth, blocking.depth), _tiles(problem, blocking)
     fills = (target.compute_units * waves // tiles for waves in (1, 2, 3))
-    counts = {min(count, steps // 2) for count in fills if problem.can_split}
+    may_split = problem.can_split and problem.depth >= _LEAST_DEPTH_TO_SPLIT
+    counts = {min(count, steps // 2) for count in fills if may_split}
     return {1} | {_ceil(steps, _ceil(steps, count)) for count in counts if count > 1}
 
 
