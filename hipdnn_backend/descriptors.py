@@ -194,7 +194,7 @@ class Plan:
         overrides: Overrides | None = None,
     ) -> None:
         """Queue the plan on the handle's stream, with an address for each uid."""
-        with _variant_pack(pointers, workspace or 0, overrides or {}) as pack:
+        with variant_pack(pointers, workspace or 0, overrides or {}) as pack:
             check(lib.hipdnnBackendExecute(handle.pointer, self.descriptor.pointer, pack.pointer))
 
     def serialize(self) -> bytes:
@@ -211,7 +211,7 @@ class Plan:
         return dict(json.loads(decode_text(text)))
 
 
-def _variant_pack(pointers: Mapping[int, int], workspace: int, overrides: Overrides) -> Descriptor:
+def variant_pack(pointers: Mapping[int, int], workspace: int, overrides: Overrides) -> Descriptor:
     pack = Descriptor(lib.HIPDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
     pack.set(lib.HIPDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, _INT64, *pointers)
     pack.set(
