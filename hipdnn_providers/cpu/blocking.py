@@ -18,6 +18,10 @@ from hipdnn_providers.cpu.walks import Cut
 # A tile's rows of the left operand stay in the first-level cache while the panels pass. Where each
 # step of the depth is a cache line of its own, fewer do.
 _DEPTH_BLOCK, _STRIDED_DEPTH_BLOCK = 768, 256
+# With few columns the time goes into reading the left operand, which is quickest in long runs.
+_FEW_COLUMNS, _STREAMED_DEPTH_BLOCK = 16, 4096
+# With few rows the same holds for the right operand, whose block is then shallow and wide.
+_FEW_ROWS, _SHALLOW_DEPTH_BLOCK = 48, 64
 _MOST_ROWS, _MOST_COLUMNS, _MOST_TOTALS_BYTES = 2048, 512, 1 << 20
 _MOST_CUTS_TRIED = 24
 # In cycles: to pack an element, to fetch one of the left operand, to start a task, to share out.
@@ -35,6 +39,8 @@ class Problem:
     kind: str
     is_strided: bool
     """Whether the left operand's steps along the depth are a cache line or more."""
+    is_packed_by_lines: bool
+    """Whether the right operand is contiguous along the columns."""
     freshness: float
     """The share of the left operand's reads that are an element's first; windows overlap."""
     shares_rows: bool
@@ -76,6 +82,10 @@ def choose_blocking(problem: Problem, target: Target) -> Blocking:
 def _candidates(problem: Problem, target: Target) -> Iterator[Blocking]:
     processor, element_bytes = PROCESSORS[target.arch], BITS[problem.kind] // 8
     deepest = _STRIDED_DEPTH_BLOCK if problem.is_strided else _DEPTH_BLOCK
+    if not problem.is_strided and declared(problem.columns) <= _FEW_COLUMNS:
+        deepest = _STREAMED_DEPTH_BLOCK
+    elif problem.is_packed_by_lines and declared(problem.rows) <= _FEW_ROWS:
+        deepest = _SHALLOW_DEPTH_BLOCK
     depth = Cut.evenly(problem.depth, deepest, processor.lanes)
 
     def cuts(length: Size, most: int, multiple: int) -> list[Cut]:

@@ -21,7 +21,7 @@ from hipdnn_providers.cpu.tile import choose_tile
 
 # In cycles an element: to copy the left operand, to pack the right, and what transposing adds.
 _COPYING, _PACKING, _TRANSPOSING = 1.5, 0.4, 0.4
-_SMALL_MATRIX = 1 << 16
+_SMALL_MATRIX, _SHORT_SIDE = 1 << 16, 512
 _MOST_SHARED_ELEMENTS = 1 << 20
 _MOST_SHARES = 16
 _LEAST_SHARE_DEPTH = 768
@@ -120,7 +120,8 @@ def matmul(
         )
 
     left, right = min(sides, sides[::-1], key=cycles)
-    shares = depth_shares(spec.shape, depth, depth, _SMALL_MATRIX)
+    is_squat = max(map(declared, spec.shape[-2:])) <= _SHORT_SIDE
+    shares = depth_shares(spec.shape, depth, depth, _SMALL_MATRIX if is_squat else 0)
     piece = depth // shares
 
     def arranged(side: _Side, value: Value) -> Value:

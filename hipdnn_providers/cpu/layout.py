@@ -30,6 +30,8 @@ _MOST_SHARES = 64
 HELD_LENGTH = 1024
 # A strip across rows is at least this many elements, for the prefetcher's sake.
 _LEAST_STRIP = 128
+# Rows this long are split rather than cut into narrow strips.
+_LONG_ROW = 1024
 
 
 def operation_count(values: Sequence[Value]) -> int:
@@ -74,6 +76,8 @@ class Layout:
     def strips(self) -> Cut:
         """Of an inner run that lies across the rows."""
         wanted = max(self._length(self.inner, *self.across) // _ENOUGH_TASKS, _LEAST_STRIP)
+        if self.row_length >= _LONG_ROW:
+            return self.inner_cut(HELD_LENGTH)
         return self.inner_cut(min(max(wanted, self.task_points // self.row_length), HELD_LENGTH))
 
     def shares(self) -> tuple[Cut, Cut] | None:

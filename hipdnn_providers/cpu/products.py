@@ -100,6 +100,7 @@ class ProductWriter:
             length_of(*self._left_depth),
             self._kind,
             bool(summed) and by_left.all[0].step(summed[-1]) * BITS[self._kind] >= 8 * CACHE_LINE,
+            all(each.innermost not in summed for each in by_right.streams[:1]),
             min(1, left.attr[0].extent / volume(left.axes)),
             spec.grouped == "rows",
         )

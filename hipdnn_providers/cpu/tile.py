@@ -11,15 +11,19 @@ from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.function import Function, Variable
-from hipdnn_providers.cpu.point import Point, Run
+from hipdnn_providers.cpu.point import Point, Run, streams_along
 from hipdnn_providers.cpu.processors import Processor
 from hipdnn_providers.cpu.register import BITS, Register, Term
 from hipdnn_providers.cpu.walks import Range, crosswise, reader, segments, sweep, walk
 
 # Rows and vector registers, by the processor's registers. More rows would run out of pointers.
-_SHAPES = {16: ((6, 2), (4, 3), (8, 1), (4, 2)), 32: ((6, 4), (8, 3), (8, 2), (4, 4), (8, 1))}
+_SHAPES = {
+    16: ((6, 2), (4, 3), (8, 1), (4, 2), (2, 4)),
+    32: ((6, 4), (8, 3), (8, 2), (4, 4), (8, 1), (2, 4)),
+}
 # Two multiply-adds start a cycle, and each takes four.
 _TOTALS_IN_FLIGHT = 8
+_LINES_AHEAD = 4
 # What a load costs beside the multiply-adds that hide it, in cache misses and issue slots.
 _LOAD_SHARE = 0.25
 
@@ -142,12 +146,15 @@ class Panels:
         with function.when((count % tile.width).differs(0)):
             zero = function.constant(0, tile.kind, tile.lanes)
             fill(self.panel(count), (depth[1] - depth[0]) * tile.width, zero)
-        streams = Accesses([], [value]).streams
+        accesses = Accesses([], [value])
+        streams, ahead = accesses.streams, streams_along(accesses, run)
         if not (run and runs and streams and streams[0].innermost == runs[-1][-1]):
             for line, position in walk(point, runs, depth):
                 for vector in sweep(line, run, span, tile.lanes, is_aligned=is_aligned):
                     address = self.address(position - depth[0], vector.position(run) - span[0])
                     vectors.store(address, vector.value(value).spread(tile.lanes))
+                    for last in runs[-1:]:
+                        vector.at(last, vector.position(last) + _LINES_AHEAD).prefetch(ahead)
             return
         with function.loop(*span, tile.lanes) as first:
             for outer, stretch, base in segments(point, runs, depth):
