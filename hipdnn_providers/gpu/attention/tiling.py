@@ -98,7 +98,9 @@ def _hopper_forward(problem: Problem) -> Tiling:
         if width > 96:
             return Tiling(64, 128, 4, 1, uses_descriptors=True)
         return Tiling(64, 128 if width <= 64 else 64, 4, 2, uses_descriptors=True)
-    if width > 128 or (width > 96 and problem.queries >= 512):
+    # Under a band, much of a tall tile's work is on the edge until the sequence is long.
+    is_tall = problem.queries >= (4096 if problem.is_banded and not problem.score_loads else 512)
+    if width > 128 or (width > 96 and is_tall):
         return Tiling(128, 64, 8, 3, problem.is_plain)
     step = _short_step(problem.keys)
     return Tiling(64, step, 4, 3 if step == 64 else 4)
@@ -123,7 +125,8 @@ def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
     if problem.product_type is DataType.FLOAT and target.kind == "cuda":
         # Each factor is held as three bfloat16 parts.
         is_light = width <= (64 if role == "forward" else 32)
-        return Tiling(64, 32, 4 if width <= 128 else 8, stages, chunk=0 if is_light else 32)
+        step = 64 if width <= 128 and role != "dkdv" and compute_capability(target) == 90 else 32
+        return Tiling(64, step, 4 if width <= 128 else 8, stages, chunk=0 if is_light else 32)
     if problem.product_type is DataType.FLOAT and is_rdna:
         # Without matrix units, a thread holds whole rows of both factors.
         rows = min(64, (8192 if role in ("forward", "dq") else 4096) // power_of_two(width))
@@ -206,4 +209,6 @@ def key_splits(problem: Problem, target: Target, knobs: Knobs) -> int:
     blocks = problem.batch * problem.heads // problem.packed * tiles
     if blocks * 2 > target.compute_units:
         return 1
-    return max(1, min(target.compute_units // blocks, problem.keys // max(256, 4 * tiling.rows)))
+    most = min(target.compute_units // blocks, problem.keys // max(256, 4 * tiling.rows))
+    # A long run of shares is combined fastest in whole warps.
+    return max(1, most if most < 32 else most // 32 * 32)
