@@ -17,7 +17,7 @@ from hipdnn_providers.compiler.index import (
     flatten,
     unflatten,
 )
-from hipdnn_providers.compiler.ir import Number, Value, cast, make, size_value
+from hipdnn_providers.compiler.ir import Number, Value, cast, const, make, size_value, where
 
 # A variance is biased. Emitters see neither it nor "mean", which `moments` turns into sums.
 FoldKind: TypeAlias = Literal["add", "mul", "min", "max", "mean", "variance"]
@@ -107,7 +107,10 @@ def reduce(kind: FoldKind, source: Value, axes: Sequence[int]) -> Value:
     """The reduced axes stay, with size 1."""
     axes = tuple(axis for axis in axes if source.shape[axis] != 1)
     if not axes:
-        return source - source if kind == "variance" else source
+        if kind != "variance":
+            return source
+        # Not `source - source`, which a fused multiply-add can leave below zero.
+        return where(abs(source) < math.inf, const(0, source.data_type), math.nan)
     shape = (1 if axis in axes else size for axis, size in enumerate(source.shape))
     return make("reduce", (source,), source.data_type, shape, (kind, axes))
 

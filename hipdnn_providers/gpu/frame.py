@@ -192,7 +192,9 @@ class Sweep:
         self._first = f"tl.program_id({int(role == 'along')})" if shares else "0"
         self._spacing = source.integer(shares.size, "shares") if shares else "1"
         tile.prepare(work, is_load)
-        self._loaded = self._fetch(source.assign(f"{self._first} + tl.zeros([], tl.int32)", "step"))
+        first = source.assign(f"{self._first} + tl.zeros([], tl.int32)", "step")
+        # With stages, Triton runs the loads ahead instead, into shared memory.
+        self._loaded = self._fetch(first) if frame.tiling.stages == 1 else []
 
     def _pieces(self, step: str) -> list[list[Tile]]:
         """For each place of a step, its tile and then that tile's subdivisions."""
@@ -221,14 +223,15 @@ class Sweep:
         source = self._frame.source
         self._tile.prepare(self._work, anything)
         step, stride = source.fresh("step"), f"{self._unroll} * {self._spacing}"
-        with source.block(f"for {step} in range({self._first}, {self._count}, {stride})"):
+        bounds = f"{self._first}, {self._count}, {stride}, num_stages={self._frame.tiling.stages}"
+        with source.block(f"for {step} in tl.range({bounds})"):
             # The interpreter's loop variable is a plain int.
             step = source.assign(f"{step} + tl.zeros([], tl.int32)", "step")
             carried = {value for loaded in self._loaded for value in loaded}
-            ahead = self._fetch(f"{step} + {stride}", carried.__contains__)
+            ahead = self._fetch(f"{step} + {stride}", carried.__contains__) if self._loaded else []
             groups = self._pieces(step)
             pieces = (piece for group in groups for piece in group)
-            for piece, loaded in zip(pieces, self._loaded, strict=True):
+            for piece, loaded in zip(pieces, self._loaded, strict=False):
                 piece.names.update(loaded.items())
             yield groups
             for now, following in zip(self._loaded, ahead, strict=True):

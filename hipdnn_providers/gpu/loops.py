@@ -112,7 +112,8 @@ class _Writer:
             across = source.divide(along, per_row)
             along = source.assign(f"{along} - {across} * {source.integer(per_row)}", "block")
         tile = frame.tile(frame.span("across", across), frame.span("along", along))
-        tile.repeats_loads = False
+        # Through Triton's own widening, LLVM can take a window's maximum in bfloat16.
+        tile.repeats_loads = tile.widens_pairs = False
         tile.prepare(values_of(stores), is_load)
         tile.store(stores)
         return self._draft(frame, [blocks], "map")

@@ -335,11 +335,8 @@ class Tile:
     def _is_packed_bfloat16(self, value: Value) -> bool:
         """Whether it is a vector on NVIDIA, whose elements lie two to a register."""
         vectors = (span for span in self.spans if span.lanes and span.width > 1)
-        if not self.widens_pairs or value.data_type is not DataType.BFLOAT16:
-            return False
-        # A window's taps keep the plain conversion, through which LLVM narrows a maximum.
-        is_tap = value.op == "load" and value.args[0] is not always()
-        return not is_tap and any(span.axes[-1] in value.axes for span in vectors)
+        is_pairable = self.widens_pairs and value.data_type is DataType.BFLOAT16
+        return is_pairable and any(span.axes[-1] in value.axes for span in vectors)
 
     def padded_load(self, value: Value, pointee: str | None = None) -> str:
         """A load that gives 0 where it is masked; as another Triton type, if one is named."""

@@ -1,7 +1,7 @@
 """How a loop kernel is cut into tiles and blocks: rules that read the target's limits.
 
 Tile lengths depend on sizes only through a few wide classes, so that a size that changes seldom
-changes the kernel. The constants were tuned on an H100 with benchmarks/kernels.py.
+changes the kernel. The constants were tuned on an H200 with benchmarks/kernels.py.
 """
 
 from collections.abc import Sequence
@@ -90,6 +90,7 @@ class Tiling:
     """The last pass streams past the cache, to leave it to the rows that are read again."""
     full: int = 0
     """How many of a held row's tiles are sure to lie within it."""
+    stages: int = 1
     rows_ahead: int = 1
     """With folds over the columns, the tiles of rows that a block loads at a time."""
     combines_apart: bool = False
@@ -135,10 +136,11 @@ class _Load:
     def held_points(self) -> int:
         return _HELD_VALUES // min(self.streams, 2) // self.words**2
 
-    def unroll(self, per_thread: int, width: int) -> int:
-        """The tiles to have in flight, given a thread's elements in each and their vector width."""
+    def unroll(self, per_thread: int, width: int, threads: int = 512) -> int:
+        """The tiles to have in flight, given a thread's elements in each and a unit's threads."""
         registers = per_thread * max(self.element_bytes, 1 if width > 1 else 4) // 4
-        return _clamp(_REGISTERS_IN_FLIGHT // max(1, registers * self.streams * self.words), 1, 8)
+        wanted = _REGISTERS_IN_FLIGHT * (3 if threads < 512 else 2) // 2
+        return _clamp(wanted // max(1, registers * self.streams * self.words), 1, 8)
 
 
 def _measure(kernel: LoopKernel, accesses: Accesses, target: Target) -> _Load:
@@ -192,7 +194,7 @@ def choose_tiling(kernel: LoopKernel, accesses: Accesses, target: Target, knobs:
     else:
         tiling = _row_dims(kernel, axes, accesses)
         if kernel.columns:
-            tiling = _rows_with_columns(tiling, load)
+            tiling = _rows_with_columns(tiling, load, target.shared_bytes)
         elif bundled := _bundled(tiling, accesses, load):
             tiling = bundled
         elif tiling.is_along_inner:
@@ -236,7 +238,8 @@ def _with_knobs(tiling: Tiling, kernel: LoopKernel, knobs: Knobs) -> Tiling:
         unroll=unroll or tiling.unroll,
     )
     if kernel.columns:
-        tiling = replace(tiling, unroll=tiling.along.tiles, rows_ahead=unroll or tiling.rows_ahead)
+        tiling = replace(tiling, unroll=tiling.along.tiles, rows_ahead=unroll or 1)
+        tiling = replace(tiling, stages=1) if outer or inner or unroll else tiling
     pieces = tiling.unroll * tiling.rows_ahead
     if tiling.points * pieces > 2 * _HELD_VALUES or pieces > 32:
         message = f"these knobs give a block {pieces} tiles of {tiling.points} points, too many"
@@ -276,8 +279,11 @@ def _map(axes: list[Axis], accesses: Accesses, load: _Load) -> Tiling:
     points = load.block_points
     if along.width == 1 or (runs and load.row_parameters > 1 and volume(inner) <= 1024):
         points = min(points, 2048)
+    elif load.streams > 4 and points > 1024:
+        # A window's taps meet in the block's cache more often in a larger tile.
+        points = 4096
     length = _snug_length(along.extent, points if along.width > 1 else 256) if runs else points
-    threads = 128 if points <= 2048 else 256
+    threads = 256 if points > 2048 or (points == 1024 and along.width == 1) else 128
     return Tiling(across.cut(points // length), along.cut(length), Dim(()), True, threads=threads)
 
 
@@ -367,7 +373,7 @@ def _held(tiling: Tiling, block_points: int, per_thread: int = 40) -> Tiling:
     return replace(tiling, threads=threads, unroll=unroll)
 
 
-def _rows_with_columns(tiling: Tiling, load: _Load) -> Tiling:
+def _rows_with_columns(tiling: Tiling, load: _Load, shared_bytes: int) -> Tiling:
     tiling = _held(replace(tiling, spans_batch=False), 4096)
     per_row = tiling.along.length * tiling.unroll
     if per_row * load.words > 768:
@@ -375,7 +381,12 @@ def _rows_with_columns(tiling: Tiling, load: _Load) -> Tiling:
         length = min(power_of_two(tiling.along.extent) // 2, 4096)
         tiling = replace(tiling, across=tiling.across.cut(1), along=tiling.along.cut(length))
         tiling = replace(tiling, threads=max(64, length // 8 * load.words))
-        return replace(tiling, blocks=_clamp(512 // tiling.threads, 1, 4))
+        blocks = _clamp(512 // tiling.threads, 1, 4)
+        # Registers are short here, so two rows ahead wait in shared memory if there is plenty.
+        waiting = 2 * blocks * tiling.along.tiles * length * load.streams * load.element_bytes
+        return replace(
+            tiling, blocks=blocks, stages=3 if shared_bytes >= max(waiting, 1 << 17) else 1
+        )
     return replace(tiling, blocks=2)
 
 
@@ -406,12 +417,22 @@ def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
         tiling = replace(tiling, across=across.cut(columns), along=along.cut(1))
         return replace(tiling, unroll=max(2, 8 // load.streams))
     sector, byte_count = 32 // load.element_bytes, load.points * load.element_bytes
+    unroll = 8
     if byte_count <= _CACHED_BYTES and along.extent <= 4096:
         # Too little for a second launch to pay: a block takes all of a sector's rows.
         columns, threads, blocks = sector if along.extent > 128 else 4 * sector, 256, 0
-    elif byte_count <= _LARGE_BYTES:
+    elif byte_count <= _LARGE_BYTES // 4:
         # Narrow tiles leave each block few shares to combine.
-        columns, threads, blocks = 2 * sector, 256 if load.streams == 1 else 512, 1
+        is_even = across.extent % (4 * sector) == 0
+        columns, threads, blocks, unroll = (
+            (4 if is_even else 2) * sector,
+            256,
+            1,
+            4 if is_even else 8,
+        )
+    elif byte_count <= _LARGE_BYTES:
+        columns = 2 * sector
+        threads, blocks, unroll = (256, 2, 6) if load.streams == 1 else (512, 1, 8)
     else:
         # Memory streams best in long runs, and beside so much data a third launch is cheap.
         columns, threads, blocks = _snug_length(across.extent, 16 * sector), 512, 1
@@ -423,6 +444,6 @@ def _strided_rows(tiling: Tiling, load: _Load) -> Tiling:
         along=along.cut(max(1, threads * per_thread // (columns * block))),
         threads=threads,
         blocks=blocks,
-        unroll=load.unroll(per_thread, across.width),
+        unroll=min(unroll, load.unroll(per_thread, across.width, threads * max(blocks, 1))),
         combines_apart=byte_count > _LARGE_BYTES,
     )
