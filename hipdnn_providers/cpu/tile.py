@@ -21,8 +21,8 @@ _SHAPES = {
     16: ((6, 2), (4, 3), (8, 1), (4, 2), (2, 4)),
     32: ((6, 4), (8, 3), (8, 2), (4, 4), (8, 1), (2, 4)),
 }
-# Two multiply-adds start a cycle, and each takes four.
-_TOTALS_IN_FLIGHT = 8
+# Two multiply-adds start a cycle, and each takes four; with no more than eight, any delay shows.
+_TOTALS_IN_FLIGHT = 9
 _LINES_AHEAD = 4
 # What a load costs beside the multiply-adds that hide it, in cache misses and issue slots.
 _LOAD_SHARE = 0.25

@@ -158,10 +158,14 @@ def test_small_graphs_are_one_task():
     assert {draft.tasks for graph in graphs for draft in drafts(graph, compute_units=16)} == {1}
 
 
-def test_lengths_share_kernels():
-    lengths = range(100, 120)
-    assert len({d.program for n in lengths for d in drafts(batchnorm((1, 64, 1, n)))}) <= 4
-    assert len({d.program for n in lengths for d in drafts(matmul(n, 256, 256))}) <= 4
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: batchnorm((1, 64, 1, n)), lambda n: matmul(n, 256, 256)],
+    ids=["bn", "matmul"],
+)
+def test_lengths_share_kernels(make):
+    plans = (drafts(make(n), arch="x86_64_v3", compute_units=4) for n in range(100, 120))
+    assert len({draft.program for plan in plans for draft in plan}) <= 4
 
 
 def test_names_stay_text():
