@@ -9,6 +9,7 @@ are cold only if the caches are empty.
 """
 
 import functools
+import math
 import os
 import re
 import statistics
@@ -30,6 +31,8 @@ from benchmarks.timing import Machine
 
 PEERS = ["eager", "inductor", "reduce-overhead", "unfrozen", "unguarded"]
 """The last two are ours: without freezing, and without Dynamo's checks of each module."""
+_BURST_MICROSECONDS = 50_000
+
 Step = Callable[[], torch.Tensor]
 
 
@@ -127,19 +130,23 @@ def prepare(machine: Machine, row: Row, label: str) -> Measure:
     return functools.partial(measure, machine, step, facts, row, label)
 
 
+def _wall_microseconds(machine: Machine, step: Step, calls: int) -> float:
+    machine.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    machine.synchronize()
+    return 1e6 * (time.perf_counter() - start) / calls
+
+
 def measure(machine: Machine, step: Step, facts: Facts, row: Row, label: str) -> Facts:
     if not machine.is_gpu:
         return {**facts, "wall_microseconds": machine.microseconds([step])}
-    samples, calls = [], 2 if row.is_training else 10
     torch.cuda.reset_peak_memory_stats()
-    for _ in range(6):
-        machine.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            step()
-        machine.synchronize()
-        samples.append(1e6 * (time.perf_counter() - start) / calls)
-    facts["wall_microseconds"] = statistics.median(samples[1:])
+    # Long bursts let the host's caches warm, and make filling the device's queue negligible.
+    calls = math.ceil(_BURST_MICROSECONDS / _wall_microseconds(machine, step, 3))
+    samples = [_wall_microseconds(machine, step, calls) for _ in range(7)]
+    facts["wall_microseconds"] = statistics.median(samples)
     # Inductor's own graphs cannot be captured again, and their memory is not counted as allocated.
     if label != "reduce-overhead":
         facts["peak_mebibytes"] = torch.cuda.max_memory_allocated() / 2**20
@@ -172,7 +179,7 @@ def main() -> int:
     jobs = [functools.partial(prepare, machine, row, label) for row, label in entries]
 
     def run_all() -> Iterator[tuple[Row, str, Facts]]:
-        prepared_by, end = options.deadlines(arguments, 0.5 * len(jobs))
+        prepared_by, end = options.deadlines(arguments, 0.7 * len(jobs))
         with Pool(
             jobs, machine.start, machine.tidy, arguments.workers, shares_workers=False
         ) as pool:

@@ -163,7 +163,7 @@ class Pool:
         worker.connection.send_bytes(json.dumps([index, seconds]).encode())
 
     def _receive(self, worker: _Worker) -> Facts:
-        facts: Facts = {"error": "the worker hung", "is_fatal": True}
+        facts: Facts = {"error": OUT_OF_TIME, "is_fatal": True}
         try:
             if worker.connection.poll(max(worker.deadline - time.monotonic(), 0)):
                 facts = json.loads(worker.connection.recv_bytes())

@@ -35,6 +35,7 @@ def backend(
     mode: str | None = None,
 ) -> Callable[..., Any]:
     parsed = Options.parse(options, mode)
+    rewrites.keep_attention_fused(module)
     compile_module = aot_autograd(
         inference_compiler=functools.partial(CompiledAten, "inference", parsed),
         fw_compiler=functools.partial(CompiledAten, "forward", parsed),

@@ -1,4 +1,4 @@
-"""Changes to an ATen graph, before it is partitioned, that let its regions be larger."""
+"""Changes to a graph, before it is partitioned, that let its regions be larger."""
 
 import operator
 from collections.abc import Sequence
@@ -14,6 +14,32 @@ from hipdnn_frontend.pytorch.lowering.attention import FORWARDS
 from hipdnn_frontend.pytorch.nodes import aten, fake, insert
 
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
+
+
+def keep_attention_fused(module: fx.GraphModule) -> None:
+    """Changes Dynamo's graph, ahead of AOTAutograd, where attention would be taken apart.
+
+    On a GPU, PyTorch does that for a mask whose keys are not adjacent in memory, such as one that
+    is broadcast over them. The copies added here cost nothing within a region.
+    """
+    graph = module.graph
+    for node in nodes.calls(graph, torch.nn.functional.scaled_dot_product_attention):
+        names = ("query", "key", "value", "attn_mask", "dropout_p")
+        given: dict[str, Any] = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
+        source: Any = given.get("attn_mask")
+        result = node.meta.get("example_value")
+        mask = source.meta.get("example_value") if source else None
+        if mask is None or result is None or given.get("dropout_p") or mask.requires_grad:
+            continue
+        if mask.ndim and mask.stride(-1) != 1 and result.is_contiguous():
+            with graph.inserting_before(node):
+                node.replace_input_with(source, graph.call_method("contiguous", (source,)))
+            users = list(node.users)
+            with graph.inserting_after(node):
+                as_traced = graph.call_method("contiguous", (node,))
+            for user in users:
+                user.replace_input_with(node, as_traced)
+    module.recompile()
 
 
 def copy_graph(original: fx.Graph) -> fx.Graph:

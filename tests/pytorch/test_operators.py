@@ -270,6 +270,16 @@ def test_attention(dtype):
     check(function, q, k, v, is_visible, random(5, 7, dtype=dtype), **tolerance)
 
 
+def test_a_mask_broadcast_over_keys_leaves_attention_fused():
+    def function(q, rows):
+        mask = rows[:, None].expand(2, 1, 16, 16)
+        return functional.scaled_dot_product_attention(q, q, q, mask).view(4, 16, 32) * 2
+
+    rows = torch.ones(16, dtype=torch.bool, device=DEVICE)
+    (report,) = check(function, random(2, 2, 16, 32), rows, **LOOSE)
+    assert any(label.startswith("Sdpa") for label in report.plans[0].report()["nodes"])
+
+
 @needs_gpu
 @pytest.mark.parametrize("name", ["FLASH_ATTENTION", "EFFICIENT_ATTENTION", "CUDNN_ATTENTION"])
 def test_each_of_pytorchs_gpu_attention_operators(name):
