@@ -4,7 +4,7 @@ engine      what the SDK calls; light to import
 emit        a graph's kernels as drafts, through `loops` or a registered main loop
 tiling      how a loop kernel is cut into tiles
 frame       one launch of a loop kernel: its tiles, loops and folds
-tile        Values spelled over a tile (`spelling` has the elementwise ones)
+tile        Values spelled over a tile, with `positions`, `folding` and `spelling`
 source      a kernel's text and parameters
 toolchain   drafts compiled and linked into a launch list
 """

@@ -9,9 +9,10 @@ from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import Store
 from hipdnn_providers.compiler.tensors import fold_identity
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
 from hipdnn_providers.gpu.spelling import literal, pattern, register_type
-from hipdnn_providers.gpu.tile import Span, Tile, arange
+from hipdnn_providers.gpu.tile import Tile
 from hipdnn_providers.gpu.tiling import Dim, Tiling
 
 Role = Literal["across", "along", "block"]

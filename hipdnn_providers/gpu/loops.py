@@ -13,8 +13,9 @@ from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, lo
 from hipdnn_providers.compiler.moments import expand_moments
 from hipdnn_providers.gpu.frame import Frame, Sweep, anything, is_load, values_of
 from hipdnn_providers.gpu.knobs import TILING_KNOBS
+from hipdnn_providers.gpu.positions import Span
 from hipdnn_providers.gpu.source import Draft, Source
-from hipdnn_providers.gpu.tile import Span, Tile, precise_values
+from hipdnn_providers.gpu.tile import Tile, precise_values
 from hipdnn_providers.gpu.tiling import Dim, choose_tiling, power_of_two
 
 # In longer rows, a second exchange between warps costs more than sampling for a shift.

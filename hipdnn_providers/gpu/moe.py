@@ -22,8 +22,9 @@ from hipdnn_providers.gpu.contraction.descriptors import Box, find_box
 from hipdnn_providers.gpu.contraction.layouts import Layout
 from hipdnn_providers.gpu.contraction.walks import Part
 from hipdnn_providers.gpu.main_loop import MainLoop
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Draft, Source
-from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
+from hipdnn_providers.gpu.tile import Tile, precise_values
 from hipdnn_providers.gpu.tiling import power_of_two, vector_width
 
 GROUPED_ANCHORS = (GroupedProduct, GroupedWeightGradient)

@@ -13,8 +13,9 @@ from hipdnn_providers.compiler.lowering.attention import AttentionAnchor, BiasGr
 from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Job, Rows
 from hipdnn_providers.gpu.attention.matrices import Matrices
 from hipdnn_providers.gpu.contraction import walks
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import Draft
-from hipdnn_providers.gpu.tile import Span, Tile, arange
+from hipdnn_providers.gpu.tile import Tile
 
 _SHARED = ("scale", "bias", "visible", "keep")
 

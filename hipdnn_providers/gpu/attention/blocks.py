@@ -26,9 +26,10 @@ from hipdnn_providers.compiler.lowering.attention import MATRICES, AttentionAnch
 from hipdnn_providers.compiler.lowering.dropout import DRAW_WORDS
 from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.gpu.attention.tiling import Problem, Role, choose_tiling, pieces
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import VECTOR_BYTES, Draft, Source
 from hipdnn_providers.gpu.spelling import native_float8, register_type
-from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
+from hipdnn_providers.gpu.tile import Tile, precise_values
 
 LOG2_E = math.log2(math.e)
 

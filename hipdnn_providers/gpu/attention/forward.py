@@ -10,8 +10,8 @@ from hipdnn_providers.compiler.lowering.attention import AttentionForward
 from hipdnn_providers.gpu.attention.blocks import LOG2_E, Blocks, Job, Rows, placeholder
 from hipdnn_providers.gpu.attention.matrices import Matrices
 from hipdnn_providers.gpu.contraction import walks
+from hipdnn_providers.gpu.positions import Span
 from hipdnn_providers.gpu.source import Draft
-from hipdnn_providers.gpu.tile import Span
 
 _HIDDEN = 'float("-inf")'
 

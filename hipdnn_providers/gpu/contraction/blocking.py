@@ -1,6 +1,6 @@
 """How the matrix loop is cut into tiles: the cheapest way, by a small model of the target.
 
-The model's constants are microseconds, fitted to 494 timings of bfloat16 kernels on an H200.
+The model's constants are microseconds, fitted to 533 timings of bfloat16 kernels on an H200.
 """
 
 import functools
@@ -30,18 +30,19 @@ _REGISTERS = 65536
 _LEAST_DEPTH_TO_SPLIT = 1024
 
 # A step of a 128x128x64 tile, which loads 32 KiB.
-_MULTIPLYING = 0.26
-_LOADING = 0.30
-_COPYING = 0.03
-_ADDRESSING = (0.05, 0.1, 0.23)
-_WAITING = 0.04
+_MULTIPLYING = 0.195
+_LOADING = 0.17
+_COPYING = 0.12
+_ADDRESSING = (0.135, 0.17, 0.35)
+_WAITING = 0.03
 # That tile's results.
-_STORING = 1.2
-_STORING_RESIDENT = 0.75
+_STORING = 1.35
+_STORING_RESIDENT = 0.85
+_ANY_TILE = 0.1
 _LOAD_LATENCY = 1.1
-_BLOCK_LATENCY = 1.4
-_SECOND_KERNEL = 1.2
-_PARTIAL_MEGABYTE = 0.4
+_BLOCK_LATENCY = 1.3
+_SECOND_KERNEL = 1.15
+_PARTIAL_MEGABYTE = 0.35
 _BYTES_A_UNIT = 25500
 
 
@@ -68,6 +69,8 @@ class Problem:
     """Whether the epilogue loads whole tiles."""
     result_bytes: int = 2
     """That the epilogue stores for each sum."""
+    overlapping_run: int = 0
+    """If neighbouring rows load mostly the same memory, the contiguous elements that each loads."""
     byte_count: int = 0
     """The least traffic to memory."""
 
@@ -158,13 +161,13 @@ def _multiplying(problem: Problem, blocking: Blocking, target: Target) -> float:
     slowdown = problem.element_bytes / 2
     if problem.is_true_float32:
         # Small tiles read shared memory more often for each multiply-add.
-        slowdown = 16 * (1 + 32 / blocking.rows + 32 / blocking.columns)
+        slowdown = 22 * (1 + 32 / blocking.rows + 32 / blocking.columns)
     elif compute_capability(target) < 90:
         slowdown *= 2
     elif blocking.rows < 64:
-        slowdown *= 5
+        slowdown *= 7
     elif problem.is_paired and blocking.columns <= 128:
-        slowdown *= 1.25
+        slowdown *= 1.3
     return _MULTIPLYING * slowdown * blocking.area * blocking.depth / 2**20
 
 
@@ -180,12 +183,12 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
     busy = max(blocks / (each * units), 0.5)
     step = max(_multiplying(problem, blocking, target), _LOADING * loaded * busy) + 0.007
     step += loaded * (_COPYING if blocking.uses_descriptors else _ADDRESSING[problem.gathering])
-    waiting = _WAITING * (4 if problem.is_float8 else 1)
+    waiting = _WAITING * (5 if problem.is_float8 else 1)
     # A block that stays for several tiles never drains its pipeline.
     stays = 0 < blocking.resident < each
-    ahead = max(blocking.stages - 1, 1) + 0.5 * stays
+    ahead = max(blocking.stages - 1, 1) + 0.3 * stays
     alone = _soft_maximum(step + waiting, _LOAD_LATENCY / ahead)
-    storing = (_STORING_RESIDENT if stays else _STORING) * blocking.area / 16384
+    storing = (_STORING_RESIDENT if stays else _STORING) * blocking.area / 16384 + _ANY_TILE
     rounds = _ceil(each, blocks_at_once(problem, blocking, target))
     if stays:
         latency = _BLOCK_LATENCY + rounds * (steps * alone + storing)
@@ -206,8 +209,10 @@ def _depths(problem: Problem, area: int, target: Target) -> list[int]:
     size = problem.element_bytes
     depth = 16 if problem.is_true_float32 else 128 // size
     least = max(SHORTEST_SIDE, 32 // size)
-    while depth > least and _ceil(problem.depth, depth) * depth * 4 > problem.depth * 5:
+    while depth > least and problem.depth <= depth // 2:
         depth //= 2
+    if depth * size == 128 and _ceil(problem.depth, depth) * depth * 4 > problem.depth * 5:
+        depth //= 1 + (problem.depth > depth)
     # Longer steps pay where little is multiplied in each, or each ends in a wait.
     is_short = area <= 2048 or (problem.is_float8 and target.kind == "cuda")
     is_plain = size <= 2 and not problem.has_prologue
@@ -250,7 +255,9 @@ def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) 
     # A tensor map's first use has a latency of its own, which small kernels notice.
     steps = _tiles(problem, blocking) * _ceil(problem.depth, blocking.depth)
     is_large = blocking.rows >= 64 and steps * blocking.area >= target.compute_units * 2**17
-    return feeds if is_large else feeds[:1]
+    # The copy engine moves short lines slowly.
+    is_wide = blocking.depth * problem.element_bytes >= 128 and blocking.columns >= 64
+    return feeds if is_large and is_wide else feeds[:1]
 
 
 def _choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
@@ -278,7 +285,9 @@ def _cheapest(problem: Problem, target: Target, given: _Given) -> Blocking:
         excess = max(0, needed - target.shared_bytes)
         # Of near equals the shallower pipeline and the simpler feed are taken.
         estimate = microseconds(problem, blocking, target) * (1 + 0.002 * blocking.stages)
-        return excess, estimate, blocking.shares
+        # The larger operand is read once for each tile along the other's side.
+        rereads_less = (blocking.rows > blocking.columns) != (problem.rows > problem.columns)
+        return excess, estimate * (1 if rereads_less else 1.001), blocking.shares
 
     return min(_choices(problem, target, given), key=cost)
 
@@ -288,4 +297,15 @@ def choose_blocking(problem: Problem, target: Target, knobs: Knobs) -> Blocking:
     others = (knob.PRODUCT_WARPS, knob.PRODUCT_STAGES, knob.PRODUCT_SHARES)
     numbers = [int(knobs.get(each.name, 0)) for each in (*sizes, *others)]
     feed = str(knobs.get(knob.PRODUCT_FEED.name, "auto"))
-    return _cheapest(problem, target, _Given._make([*numbers, feed]))
+    given = _Given._make([*numbers, feed])
+    is_large = problem.rows >= 512 * target.compute_units
+    if problem.overlapping_run and is_large and compute_capability(target) >= 90:
+        # Loads that are not pipelined go through L1, where the overlap hits.
+        depth = max(math.gcd(problem.overlapping_run, 64), 32 // problem.element_bytes)
+        given = given._replace(
+            rows=given.rows or (128 if problem.columns > 32 else 256),
+            depth=given.depth or depth,
+            stages=given.stages or 1,
+            feed="pointers" if feed == "auto" else feed,
+        )
+    return _cheapest(problem, target, given)

@@ -123,6 +123,8 @@ def _repack_few_channels(spec: Correlation, axes: Axes, planner: Planner) -> Non
     coordinates = [index + n for index, n in zip(place.coordinates, margins, strict=True)]
     planner.replace_operand(0, materialize(value, order), coordinates)
     if spec.direction == "forward":
+        is_overlapping = window.size > window.stride and window.dilation == 1
+        planner.overlapping_run = channels * declared(longer.size) * is_overlapping
         planner.copy(1, [0, *order[2:], _FILTERS] if planner.lacks_matrix_units else order)
 
 
@@ -130,12 +132,13 @@ def through_matrix_loop(spec: Correlation, axes: Axes, planner: Planner) -> Valu
     if spec.direction == "data":
         _split_phases(spec, axes, planner)
     if planner.wants_repacking(0):
-        if spec.direction != "data" and spec.group_channels < planner.full_width:
-            _repack_few_channels(spec, axes, planner)
-        else:
+        if spec.direction == "data" or spec.group_channels >= planner.full_width:
             planner.repack(0, _CHANNELS)
-    # Filters that were padded along with few channels are left as they are.
-    if planner.values[1].op != "materialize" and planner.wants_repacking(1):
+        else:
+            _repack_few_channels(spec, axes, planner)
+            if spec.direction == "forward":
+                return planner.product()
+    if planner.wants_repacking(1):
         planner.repack(1, _inner_dim_of_second(spec, planner))
     return planner.product()
 

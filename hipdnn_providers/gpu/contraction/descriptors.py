@@ -12,7 +12,7 @@ from hipdnn_providers.compiler.kernel import Buffer, index_value
 from hipdnn_providers.gpu.contraction.layouts import Layout
 from hipdnn_providers.gpu.contraction.matrix_units import float8_type
 from hipdnn_providers.gpu.contraction.sums import Placement
-from hipdnn_providers.gpu.contraction.walks import Part, Walk, tile_count
+from hipdnn_providers.gpu.contraction.walks import Part, Walk, moving_parts, tile_count
 from hipdnn_providers.gpu.source import (
     LARGEST_NARROW_SIZE,
     VECTOR_BYTES,
@@ -50,7 +50,8 @@ def best_box(runs: Sequence[tuple[Axis, ...]], length: int, *, is_contiguous: bo
         return (*map(Part, runs[:-1]), Part(runs[-1], length))
     choices = itertools.product(powers, repeat=len(runs))
     boxes = (tuple(map(Part, runs, each)) for each in choices if math.prod(each) == length)
-    return min(boxes, key=lambda box: declared(tile_count(box)))
+    # A left operand from a box of several dims goes through registers.
+    return min(boxes, key=lambda box: (declared(tile_count(box)), moving_parts(box) > 1))
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,10 @@ from hipdnn_providers.gpu.contraction.sums import (
     total,
 )
 from hipdnn_providers.gpu.contraction.walks import Part
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import Draft, Source
 from hipdnn_providers.gpu.spelling import WIDEN_BFLOAT16_PAIRS
-from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
+from hipdnn_providers.gpu.tile import Tile, precise_values
 
 NO_AXIS = Axis(-1, 1)
 

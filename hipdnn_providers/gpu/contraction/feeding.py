@@ -23,7 +23,7 @@ from hipdnn_providers.gpu.contraction.blocking import (
 from hipdnn_providers.gpu.contraction.descriptors import Box, best_box, find_box
 from hipdnn_providers.gpu.contraction.layouts import Layout, runs
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum
-from hipdnn_providers.gpu.contraction.walks import Part, Walk, tile_count
+from hipdnn_providers.gpu.contraction.walks import Part, Walk, moving_parts, tile_count
 
 # Boxes may pad the work by this much before plain loads are better.
 _MOST_PADDING = 1.15
@@ -173,10 +173,8 @@ class Feeding:
             self._box(spec.columns, blocking.columns),
             (*uneven, *self._box(depth, blocking.depth)),
         )
-        # A left operand from a box of several dims goes through registers.
-        is_slower = sum(part.length > 1 for part in cut.rows) > 1 and not spec.extents
-        is_slower = is_slower and not spec.voided and self._knobs[knob.PRODUCT_FEED.name] == "auto"
-        if is_slower or cut.work > flat.work * _MOST_PADDING:
+        is_free = self._knobs[knob.PRODUCT_FEED.name] == "auto"
+        if (is_free and self._is_awkward(cut)) or cut.work > flat.work * _MOST_PADDING:
             return False
         ragged = {axis for part in cut.depth if not part.is_even for axis in part.axes}
         for factor, layout in zip(self.factors, self.layouts, strict=True):
@@ -189,6 +187,14 @@ class Feeding:
                 return False
             self.boxes[factor] = found
         return True
+
+    def _is_awkward(self, cut: Cut) -> bool:
+        """Whether boxes of several dims would be slower than plain loads and stores."""
+        goes_through_registers = moving_parts(cut.rows) > 1 and not self._spec.extents
+        sides = (walk for walk in (cut.rows, cut.columns) if moving_parts(walk) > 1)
+        innermost = [walk[-1].axes[-1] for walk in sides]
+        scatters = any(s.offset.factor(axis) == 1 for s in self._stores for axis in innermost)
+        return goes_through_registers or scatters
 
     def _box_stores(self) -> None:
         spec, blocking, cut = self._spec, self.blocking, self.cut

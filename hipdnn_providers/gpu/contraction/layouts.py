@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from hipdnn_backend.model import TYPES, DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, known_factor, product
 from hipdnn_providers.compiler.access import are_adjacent
-from hipdnn_providers.compiler.index import Axis, Coordinates, Index, axes_of, coordinates_of
+from hipdnn_providers.compiler.index import (
+    Axis,
+    Coordinates,
+    Index,
+    axes_of,
+    coordinates_of,
+    volume,
+)
 from hipdnn_providers.compiler.inline import Inliner, load_element
 from hipdnn_providers.compiler.ir import Value, bitcast, cast
 from hipdnn_providers.compiler.kernel import Buffer, Operand
@@ -16,6 +23,9 @@ from hipdnn_providers.compiler.numbers import widen
 from hipdnn_providers.compiler.tensors import view
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, axes_in
 from hipdnn_providers.gpu.source import VECTOR_BYTES
+
+# From this many elements, a line is worth starting on a cache line of its own.
+LONG_LINE = 256
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,19 @@ class Layout:
     @property
     def full_width(self) -> int:
         return VECTOR_BYTES // self.buffer.element_bytes
+
+    @property
+    def straddles_sectors(self) -> bool:
+        """Whether long lines start midway in the cache's 32-byte sectors, which halves its speed."""
+        steps = (known_factor(n) for _, n in self.offset.terms if abs(declared(n)) >= LONG_LINE)
+        is_long = any(n == 1 and volume([a]) >= LONG_LINE for a, n in self.offset.terms if isinstance(a, Axis))
+        return is_long and any(step % (2 * self.full_width) for step in steps)
+
+    @property
+    def has_unit_steps(self) -> bool:
+        """Whether there are checked coordinates, and all move one place at a time."""
+        factors = [n for limit in self.limits for _, n in limit.position.terms]
+        return bool(factors) and all(n in (1, -1) for n in factors)
 
     def step(self, axis: Axis) -> int:
         return abs(declared(self.offset.factor(axis)))

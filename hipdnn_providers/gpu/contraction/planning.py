@@ -10,19 +10,29 @@ from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, known_factor
 from hipdnn_providers.compiler.index import Axis, Index, dense_strides, dot, volume
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.lowering.context import Program
-from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize
+from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize, reduce, view
 from hipdnn_providers.gpu import knobs as knob
-from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking
+from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking, microseconds
+from hipdnn_providers.gpu.contraction.descriptors import best_box
 from hipdnn_providers.gpu.contraction.direct import total_of_shares
 from hipdnn_providers.gpu.contraction.feeding import Product
-from hipdnn_providers.gpu.contraction.layouts import Layout, expected_layout, ordered, padded, runs
+from hipdnn_providers.gpu.contraction.layouts import (
+    LONG_LINE,
+    Layout,
+    expected_layout,
+    ordered,
+    padded,
+    runs,
+)
 from hipdnn_providers.gpu.contraction.matrix_units import has_tf32
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum, axes_in
+from hipdnn_providers.gpu.contraction.walks import tile_count
 from hipdnn_providers.gpu.source import VECTOR_BYTES
 
 # Below this many products, a kernel that repacks costs more than slow loads do.
 _LEAST_WORK_TO_REPACK = 2**24
 _LEAST_REUSE_TO_REPACK = 32
+_MOST_SHARES_A_THREAD = 64
 # Where each element of both operands is used more often, they are computed once, not in each load.
 _MOST_REUSE_FOR_PROLOGUE = 256
 
@@ -42,6 +52,7 @@ class Planner:
     """As the TF32 knob names it."""
     extents: tuple[tuple[Axis, Index], ...] = ()
     voided: tuple[Limit, ...] = ()
+    overlapping_run: int = 0
 
     def switch(self, which: Knob, by_rule: bool) -> bool:
         return {"on": True, "off": False, "auto": by_rule}[str(self.knobs[which.name])]
@@ -101,7 +112,8 @@ class Planner:
         if self.lacks_matrix_units and position == 1 and volume(self.side(1)) >= 32:
             width = layout.width(self.side(1))
         if width == layout.full_width:
-            return False
+            pays = self.reuse(position) >= 64 * _LEAST_REUSE_TO_REPACK
+            return layout.straddles_sectors and self.switch(knob.PRODUCT_REPACK, pays)
         # Half a vector loads well enough, but not through a descriptor.
         least = _LEAST_REUSE_TO_REPACK * (32 if width * 2 == layout.full_width else 1)
         pays = self.work >= _LEAST_WORK_TO_REPACK and self.reuse(position) >= least
@@ -133,8 +145,11 @@ class Planner:
             index.atom.size if isinstance(index.atom, Axis) else size
             for index, size in zip(place.coordinates, place.shape, strict=True)
         )
-        value = materialize(padded(self.values[position], shape), order)
-        self.replace_operand(position, value, place.coordinates)
+        pitched, line = list(shape), 8 * self.full_width
+        if declared(shape[order[-1]]) >= LONG_LINE:
+            pitched[order[-1]] = ceil_div(shape[order[-1]], line) * line
+        value = materialize(padded(self.values[position], pitched), order)
+        self.replace_operand(position, view(value, shape, lambda i: i), place.coordinates)
 
     def replace_operand(self, position: int, value: Value, coordinates: Sequence[Index]) -> None:
         self.values[position] = value
@@ -155,34 +170,59 @@ class Planner:
         if partial_order is None:
             return found
         self.program.orders[found] = tuple(partial_order)
+        if declared(shape[0]) > _MOST_SHARES_A_THREAD:
+            return view(reduce("add", found, [0]), shape[1:], lambda i: [Index(), *i])
         order = [dim - 1 for dim in partial_order if dim]
         return total_of_shares(found, order, self.target)
+
+    def _problem(self, left: int, *, has_prologue: bool) -> Problem:
+        sides, depth, layout = [self.side(0), self.side(1)], self.depth(), self.layout(0)
+        gathering = 0
+        if layout and (layout.limits or len(runs(depth, [layout])) > 1):
+            gathering = 1 if depth and layout.step(depth[-1]) == 1 else 2
+        results = volume(self.terms.axes)
+        return Problem(
+            results // volume(sides[0] + sides[1]),
+            volume(sides[left]),
+            volume(sides[1 - left]),
+            volume(depth),
+            self.values[0].data_type,
+            has_prologue=has_prologue,
+            can_split=not self.extents,
+            allows_tf32=self.allows_tf32,
+            best_feed=("resident", "pointers", "descriptors")[gathering],
+            gathering=gathering,
+            overlapping_run=self.overlapping_run if left == 0 else 0,
+            byte_count=sum(value.byte_count for value in self.values) + 2 * results,
+        )
+
+    def _transposes(self) -> bool:
+        """Whether the second operand should run along the rows."""
+        sides = [self.side(0), self.side(1)]
+        if sides[1] and (self.lacks_matrix_units or self.overlapping_run):
+            return False
+        # The accumulators lie in memory order along the columns.
+        nearest = [min(map(self.result_step, side), default=2**63) for side in sides]
+        if nearest[0] < nearest[1]:
+            return True
+        # As columns, an image's tiles can be boxes that feed resident blocks.
+        upright, layout = self._problem(0, has_prologue=False), self.layout(0)
+        if upright.gathering != 1 or self.extents or not (layout and layout.has_unit_steps):
+            return False
+        turned = replace(upright, rows=upright.columns, columns=upright.rows, best_feed="resident")
+        first, second = (choose_blocking(each, self.target, self.knobs) for each in (upright, turned))
+        box = best_box(runs(sides[0], [layout]), second.columns, is_contiguous=False)
+        turned = replace(turned, columns=declared(tile_count(box)) * second.columns)
+        gain = microseconds(upright, first, self.target) / microseconds(turned, second, self.target)
+        return second.resident > 0 and gain > 1.1
 
     def product(self, *, takes_prologues: bool = False) -> Value:
         """The result through the matrix loop."""
         terms, sides, depth = self.terms, [self.side(0), self.side(1)], self.depth()
         batch = tuple(axis for axis in terms.axes if axis not in sides[0] + sides[1])
-        # The accumulators lie in memory order along the columns.
-        nearest = [min(map(self.result_step, side), default=2**63) for side in sides]
-        transposes = nearest[0] < nearest[1] and not (self.lacks_matrix_units and sides[1])
-        left = int(self.switch(knob.PRODUCT_TRANSPOSE, transposes))
-        layout = self.layout(0)
-        gathering = 0
-        if layout and (layout.limits or len(runs(depth, [layout])) > 1):
-            gathering = 1 if depth and layout.step(depth[-1]) == 1 else 2
-        problem = Problem(
-            volume(batch),
-            volume(sides[left]),
-            volume(sides[1 - left]),
-            volume(depth),
-            self.values[0].data_type,
-            has_prologue=takes_prologues and not all(map(self.layout, (0, 1))),
-            can_split=not self.extents,
-            allows_tf32=self.allows_tf32,
-            best_feed=("resident", "pointers", "descriptors")[gathering],
-            gathering=gathering,
-            byte_count=sum(value.byte_count for value in self.values) + 2 * volume(terms.axes),
-        )
+        left = int(self.switch(knob.PRODUCT_TRANSPOSE, self._transposes()))
+        has_prologue = takes_prologues and not all(map(self.layout, (0, 1)))
+        problem = self._problem(left, has_prologue=has_prologue)
         blocking = choose_blocking(problem, self.target, self.knobs)
         self.terms, share, partial_order = replace(terms, depth=depth), None, None
         if blocking.shares > 1:

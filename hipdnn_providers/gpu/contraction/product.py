@@ -9,23 +9,28 @@ from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
+from hipdnn_providers.compiler.index import Axis, Index
 from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
 from hipdnn_providers.compiler.kernel import AnchorKernel, Store, always, index_value
 from hipdnn_providers.gpu.contraction import matrix_units, walks
 from hipdnn_providers.gpu.contraction.feeding import Factor, Feeding, Product
 from hipdnn_providers.gpu.contraction.sums import (
+    Limit,
     element,
     guard_of,
     placed_stores,
     total,
 )
 from hipdnn_providers.gpu.contraction.walks import Part, Walk, tile_count
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import Draft, Source
-from hipdnn_providers.gpu.tile import Span, Tile, arange, precise_values
+from hipdnn_providers.gpu.tile import Tile, precise_values
 from hipdnn_providers.gpu.tiling import vector_width
 
 # Neighbouring blocks cover this many tiles of rows, so that what they load together fits the cache.
 _ROWS_TOGETHER = 8
+# A single row is loaded as the first line of a whole tile, which Triton can pipeline.
+_LINE = Axis(-1, 256)
 
 
 def emit_product(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
@@ -139,7 +144,8 @@ class _Writer:
         return min((width for width in widths if width > 1), default=1)
 
     def _element(self, factor: Factor) -> tuple[Value, Value]:
-        return element(factor.operand, factor.place, self._spec.terms.limits)
+        only_row = [Limit(Index.of(_LINE), 1)] if factor.is_left and not self._spec.rows else []
+        return element(factor.operand, factor.place, [*self._spec.terms.limits, *only_row])
 
     def _spans(self, walk: Walk, starts: dict[Part, str], dim: int, width: int) -> list[Span]:
         # Axes of several dims, and rows, hold the batch, which should not change the code.
@@ -160,9 +166,9 @@ class _Writer:
             shape = (
                 [blocking.rows, blocking.depth] if is_left else [blocking.depth, blocking.columns]
             )
+            if is_left and not spec.rows:
+                spans.append(Span((_LINE,), source.assign(arange(blocking.rows, 0, 2)), dim=0))
             sides[is_left] = Tile(source, shape, [*fixed, *spans], frozenset(self._values()))
-            # One row, loaded for each of the tile's, can go through the pipeline as the rest does.
-            sides[is_left].repeats_loads = is_left and not spec.rows
         shape = [blocking.rows, blocking.columns]
         accumulator = spec.terms.accumulator
         totals = [matrix_units.start_total(source, shape, accumulator) for _ in self._factors[1:]]
@@ -244,7 +250,7 @@ class _Writer:
         spec, source = self._spec, self._source
         for dim, length in enumerate((self._blocking.rows, self._blocking.columns)):
             if tile.shape[dim] == 1:
-                # Every line of the tile along this dim holds the same sums.
+                # Only the first line of the tile along this dim counts.
                 first = f"{arange(length, dim, 2)} == 0"
                 kept = (f"tl.sum(tl.where({first}, {name}, 0), {dim}, True)" for name in totals)
                 totals = [source.assign(each, "total") for each in kept]

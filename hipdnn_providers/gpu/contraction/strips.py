@@ -14,7 +14,7 @@ from hipdnn_providers.gpu.contraction.direct import NO_AXIS, Direct
 from hipdnn_providers.gpu.contraction.layouts import ordered
 from hipdnn_providers.gpu.contraction.planning import Planner
 
-_LARGEST_GROUP = 4
+_LARGEST_GROUP = 8
 _LONGEST_STRIP = 14
 _MOST_TAPS = 32
 _THREADS_A_UNIT = 1024
@@ -24,7 +24,8 @@ _LEAST_LARGE = 2**21
 
 def suits_direct_loop(spec: Correlation) -> bool:
     is_depthwise = spec.groups > 1 and spec.group_channels == 1
-    return is_depthwise or max(spec.group_channels, spec.group_filters) <= _LARGEST_GROUP
+    largest = _LARGEST_GROUP if spec.groups > 1 and spec.direction != "weights" else 4
+    return is_depthwise or max(spec.group_channels, spec.group_filters) <= largest
 
 
 def through_direct_loop(spec: Correlation, axes: Axes, planner: Planner) -> Value:
@@ -91,7 +92,10 @@ class _Strips:
         axes = self._axes
         own, other = (axes.channel, axes.filter) if self._is_data else (axes.filter, axes.channel)
         across = own if own.size != 1 else axes.group
-        most = self._given(knob.DIRECT_LANES) or (4 if taps <= 16 else 2)
+        # Fewer lanes leave room for more threads, which wins where each row is used most often.
+        is_plain = self._spec.direction == "forward" and all(w.stride == 1 for w in self._spec.windows)
+        is_dense = is_plain and across is not own and self._points >= 8 * _LEAST_LARGE
+        most = self._given(knob.DIRECT_LANES) or (2 if is_dense or taps > 16 else 4)
         lanes = self._split(across, math.gcd(declared(across.size), most))
         if across is not own or self._spec.direction == "weights":
             return lanes, NO_AXIS

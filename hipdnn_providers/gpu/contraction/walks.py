@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, product
 from hipdnn_providers.compiler.index import Axis, volume
+from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
-from hipdnn_providers.gpu.tile import Span, arange
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ Walk = tuple[Part, ...]
 
 def tile_count(walk: Sequence[Part]) -> Size:
     return product(part.tiles for part in walk)
+
+
+def moving_parts(walk: Sequence[Part]) -> int:
+    return sum(part.length > 1 for part in walk)
 
 
 def unravel(source: Source, number: str, counts: Sequence["Size | str"]) -> list[str]:

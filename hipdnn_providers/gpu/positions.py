@@ -1,0 +1,218 @@
+"""Where the points of a tile lie: their coordinates, masks and addresses."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk.sizes import Size, declared, product
+from hipdnn_providers.compiler.index import Atom, Axis, Index, Lookup, Quotient
+from hipdnn_providers.compiler.ir import Value
+from hipdnn_providers.compiler.kernel import Buffer
+from hipdnn_providers.compiler.tensors import index_type
+from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
+from hipdnn_providers.gpu.spelling import (
+    register_type,
+)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Axes that a tile walks as one, in row-major order."""
+
+    axes: tuple[Axis, ...]
+    position: str
+    """A variable: a scalar, or a tensor that broadcasts against the tile."""
+    mask: str | None = None
+    """A variable that is true where the position is in range; None if it always is."""
+    width: int = 1
+    """Positions come in aligned runs of this many, which divides the contiguous axes' size."""
+    dim: int | None = None
+    """The tile's dim along which the position varies; None for a scalar."""
+    start: str | None = None
+    lanes: str | None = None
+    """If given, the position is the scalar `start` (or 0) plus this, a range from 0."""
+    aligns: Index | None = None
+    """An offset that `start` brings to a multiple of `width`, though neither is one."""
+
+    @property
+    def is_wide(self) -> bool:
+        return declared(product(axis.size for axis in self.axes)) > LARGEST_NARROW_SIZE
+
+
+def arange(length: int, dim: int, rank: int) -> str:
+    """0 to `length` along one dim of a tile."""
+    subscript = ", ".join(":" if other == dim else "None" for other in range(rank))
+    return f"tl.arange(0, {length})" + (f"[{subscript}]" if rank > 1 else "")
+
+
+def _is_run(offset: Index, span: Span) -> bool:
+    """Whether the offset's own terms walk all of a span's axes as one."""
+    pairs = itertools.pairwise(span.axes)
+    return all(offset.factor(outer) == offset.factor(inner) * inner.size for outer, inner in pairs)
+
+
+class Positions(ABC):
+    """Spells indices over a tile's spans, each part once."""
+
+    def __init__(
+        self,
+        source: Source,
+        shape: Sequence[int],
+        spans: Sequence[Span],
+        known: Mapping[Hashable, str] | None = None,
+    ) -> None:
+        self.source = source
+        self.shape = list(shape)
+        self.spans = [span for span in spans if span.axes]
+        self.names: ChainMap[Hashable, str] = ChainMap({}, dict(known or {}))
+        """By Value or part of an index, its variable. A main loop enters its accumulators here."""
+        self.writes_out_constants = False
+        """An offset's constant is a literal, and so an instruction's immediate."""
+
+    @abstractmethod
+    def value(self, value: Value) -> str:
+        """The variable that holds a value, such as one that an index looks up."""
+
+    def mask(self, axes: frozenset[Axis], *conditions: str | None) -> str | None:
+        """Where the spans that hold `axes` are in range, and the conditions hold."""
+        masks = [span.mask for span in self.spans if not axes.isdisjoint(span.axes)]
+        parts = [part for part in dict.fromkeys([*masks, *conditions]) if part]
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        return self._once(tuple(parts), lambda: " & ".join(parts), "mask")
+
+    def _once(self, key: Hashable, expression: Callable[[], str], hint: str) -> str:
+        if key not in self.names:
+            self.names[key] = self.source.assign(expression(), hint)
+        return self.names[key]
+
+    def offset(self, offset: Index) -> str:
+        """An offset's low 32 bits."""
+
+        def number(size: Size) -> str:
+            return self.source.integer(size, "stride")
+
+        return self.source.assign(
+            " + ".join([*self._terms(offset, number, False), number(offset.constant)])
+        )
+
+    def address(self, buffer: Buffer, offset: Index, *, is_tensor: bool) -> str:
+        """The offset's factors become parameters, so that the kernel serves other sizes."""
+        is_wide = buffer.needs_wide_offsets
+        contiguous = [span for span in self.spans if offset.factor(span.axes[-1]) == 1]
+        width = max((span.width for span in contiguous), default=1)
+
+        positions = itertools.count()
+
+        def number(size: Size) -> str:
+            if size in (1, -1):
+                return str(size)
+            return self.source.integer(
+                size,
+                "stride",
+                multiple_of=width,
+                is_wide=is_wide,
+                key=(offset.terms, next(positions)),
+            )
+
+        def varying_part() -> str:
+            return " + ".join(self._terms(offset, number, is_wide))
+
+        # Lanes that are added to the pointer last become the instructions' immediate offsets.
+        run = next((span for span in contiguous if span.lanes and _is_run(offset, span)), None)
+        if run:
+            offset = Index(tuple(t for t in offset.terms if t[0] not in run.axes), offset.constant)
+        parts = (
+            [self._once((offset.terms, is_wide, width), varying_part, "offset")]
+            if offset.terms
+            else []
+        )
+        last = [str(run.lanes)] if run else []
+        if self.writes_out_constants and isinstance(offset.constant, int) and not is_wide:
+            last.append(str(offset.constant))
+        elif offset.constant != 0:
+            parts.append(number(offset.constant))
+        if run and run.start:
+            parts.append(run.start)
+        varying = (span for span in self.spans if span.dim is not None)
+        if is_tensor and not run and all(offset.axes.isdisjoint(span.axes) for span in varying):
+            parts.append(f"tl.zeros({[1] * len(self.shape)}, tl.int32)")
+        if run and run.aligns == offset:
+            parts = [f"tl.multiple_of({' + '.join(parts)}, {width})"]
+        parts = [f"({' + '.join(parts)})"] if len(parts) > 1 else parts
+        return " + ".join([self.source.pointer(buffer), *parts, *last])
+
+    def _index(self, index: Index, data_type: DataType = DataType.INT32) -> str:
+        """Coordinates, unlike offsets, have small fixed factors, which are written out."""
+
+        def number(size: Size) -> str:
+            return str(size) if isinstance(size, int) else self.source.integer(size)
+
+        is_wide = data_type is DataType.INT64
+        parts = self._terms(index, number, is_wide)
+        if index.constant != 0 or not parts:
+            parts.append(number(index.constant))
+        total = " + ".join(parts)
+        return total if index.terms else f"{total}.to({register_type(data_type)})"
+
+    def _terms(self, index: Index, number: Callable[[Size], str], is_wide: bool) -> list[str]:
+        scaled: list[tuple[str, Size]] = []
+        for span in self.spans:
+            first = 0
+            for end, axis in enumerate(span.axes, 1):
+                following = span.axes[end] if end < len(span.axes) else None
+                if following and index.factor(axis) == index.factor(following) * following.size:
+                    continue
+                if index.factor(axis) != 0:
+                    scaled.append((self._coordinate(span, first, end), index.factor(axis)))
+                first = end
+        others = ((atom, factor) for atom, factor in index.terms if not isinstance(atom, Axis))
+        scaled += [(self._atom(atom, is_wide), factor) for atom, factor in others]
+        widened = ((f"{name}.to(tl.int64)" if is_wide else name, n) for name, n in scaled)
+        return [name if factor == 1 else f"{name} * {number(factor)}" for name, factor in widened]
+
+    def _atom(self, atom: Atom, is_wide: bool) -> str:
+        if isinstance(atom, Lookup):
+            return self.value(atom.value)
+        assert isinstance(atom, Quotient)
+        is_wide = is_wide or index_type(atom.index) is DataType.INT64
+
+        def quotient() -> str:
+            numerator = (
+                f"({self._index(atom.index, DataType.INT64 if is_wide else DataType.INT32)})"
+            )
+            if isinstance(atom.divisor, int):
+                return f"{numerator} // {atom.divisor}"
+            return self.source.divide(numerator, atom.divisor, is_wide=is_wide)
+
+        return self._once((atom, is_wide), quotient, "quotient")
+
+    def _coordinate(self, span: Span, first: int, end: int) -> str:
+        """The position along the axes `first` to `end` of a span, taken as one."""
+        if first == 0:
+            return self._leading(span, end)
+
+        def remainder() -> str:
+            size = product(axis.size for axis in span.axes[first:end])
+            width = span.width if end == len(span.axes) else 1
+            length = self.source.integer(size, multiple_of=width, key=span.axes[first:end])
+            return f"{self._leading(span, end)} - {self._leading(span, first)} * {length}"
+
+        return self._once((span, first, end), remainder, "coordinate")
+
+    def _leading(self, span: Span, end: int) -> str:
+        """The position along a span's axes before `end`."""
+        if end == len(span.axes):
+            return span.position
+        if (span, end) not in self.names:
+            numerator, divisor = span.position, product(axis.size for axis in span.axes[end:])
+            if span.width > 1 and isinstance(divisor, int) and divisor % span.width == 0:
+                # Dividing whole runs shows Triton that the quotient is the same across each.
+                numerator, divisor = f"{numerator} // {span.width}", divisor // span.width
+            self.names[span, end] = self.source.divide(
+                numerator, divisor, is_wide=span.is_wide, key=span.axes[end:]
+            )
+        return self.names[span, end]
