@@ -117,7 +117,7 @@ def test_tf32_is_used_only_on_request(arch, setting, rounds):
     assert bool(re.search(r"mf?ma\S*[tx]f32", assembly(draft, arch))) == rounds
 
 
-@pytest.mark.parametrize("name", ["forward", "strided_data", "weights", "stem", "gated", "fp8"])
+@pytest.mark.parametrize("name", ["forward", "strided_data", "weights", "gelu", "gated", "fp8"])
 def test_hopper_code_multiplies_from_pipelined_copies(name):
     code = assembly(main_draft(LARGE[name]()), "sm_90")
     assert "wgmma.mma_async" in code

@@ -22,6 +22,8 @@ from hipdnn_providers.gpu.tiling import power_of_two
 Feed = Literal["pointers", "descriptors", "resident"]
 
 SHORTEST_SIDE = 16
+# Boxes may pad the work by this much before plain loads are better.
+MOST_PADDING = 1.15
 # For barriers, and for passing a row of an epilogue's operand between threads.
 SPARE_SHARED_BYTES = 2048
 # Through this much, a whole tile goes from the matrix units' layout to that of memory.
@@ -69,6 +71,8 @@ class Problem:
     """Whether the epilogue loads whole tiles."""
     result_bytes: int = 2
     """That the epilogue stores for each sum."""
+    runs: tuple[int, int] = (0, 0)
+    """Along the rows and the columns, a contiguous run that no box may cross; or 0."""
     overlapping_run: int = 0
     """If neighbouring rows load mostly the same memory, the contiguous elements that each loads."""
     byte_count: int = 0
@@ -182,7 +186,9 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
     loaded = blocking.stage_bytes(problem.element_bytes) / 32768
     busy = max(blocks / (each * units), 0.5)
     step = max(_multiplying(problem, blocking, target), _LOADING * loaded * busy) + 0.007
-    step += loaded * (_COPYING if blocking.uses_descriptors else _ADDRESSING[problem.gathering])
+    # Each step of a gathered depth works out a box's corner, which small tiles cannot hide.
+    copying = _COPYING * (1.7 if problem.gathering == 2 and blocking.area < 16384 else 1)
+    step += loaded * (copying if blocking.uses_descriptors else _ADDRESSING[problem.gathering])
     waiting = _WAITING * (5 if problem.is_float8 else 1)
     # A block that stays for several tiles never drains its pipeline.
     stays = 0 < blocking.resident < each
@@ -198,7 +204,7 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
         latency = rounds * (_BLOCK_LATENCY + (steps - 1) * alone + step + storing + late)
     throughput = _BLOCK_LATENCY + each * (steps * step + storing)
     memory = problem.byte_count / _BYTES_A_UNIT / units
-    total = _soft_maximum(latency, throughput, memory)
+    total = 0.9 * _soft_maximum(latency, throughput, memory) + 0.1 * throughput
     if blocking.shares > 1:
         partial_bytes = problem.count * problem.rows * problem.columns * blocking.shares * 4
         total += _SECOND_KERNEL + _PARTIAL_MEGABYTE * partial_bytes / 1e6
@@ -229,8 +235,9 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
         sides(given.rows, problem.rows), sides(given.columns, problem.columns)
     )
     shapes = list(every)
-    usual = [(m, n) for m, n in shapes if m * n <= largest and (max(m, n) < 256 or m == 128)]
-    for rows, columns in usual or shapes[:1]:
+    fitting = [(m, n) for m, n in shapes if m * n <= largest]
+    usual = [(m, n) for m, n in fitting if max(m, n) < 256 or m == 128]
+    for rows, columns in usual or fitting or shapes[:1]:
         area = rows * columns
         warps = given.warps or (8 if area * 2 > largest or area >= 16384 else 4)
         least = 32 // problem.element_bytes
@@ -257,7 +264,9 @@ def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) 
     is_large = blocking.rows >= 64 and steps * blocking.area >= target.compute_units * 2**17
     # The copy engine moves short lines slowly.
     is_wide = blocking.depth * problem.element_bytes >= 128 and blocking.columns >= 64
-    return feeds if is_large and is_wide else feeds[:1]
+    sides = zip(problem.runs, (blocking.rows, blocking.columns), strict=True)
+    is_snug = all(_ceil(run, side) * side <= run * MOST_PADDING for run, side in sides)
+    return feeds if is_large and is_wide and is_snug else feeds[:1]
 
 
 def _choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:

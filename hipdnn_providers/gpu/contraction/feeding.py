@@ -13,6 +13,7 @@ from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store
 from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.blocking import (
+    MOST_PADDING,
     SHORTEST_SIDE,
     Feed,
     Problem,
@@ -25,8 +26,6 @@ from hipdnn_providers.gpu.contraction.layouts import Layout, runs
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum
 from hipdnn_providers.gpu.contraction.walks import Part, Walk, moving_parts, tile_count
 
-# Boxes may pad the work by this much before plain loads are better.
-_MOST_PADDING = 1.15
 _LONGEST_BRIEF_KERNEL = 10
 
 
@@ -174,7 +173,7 @@ class Feeding:
             (*uneven, *self._box(depth, blocking.depth)),
         )
         is_free = self._knobs[knob.PRODUCT_FEED.name] == "auto"
-        if (is_free and self._is_awkward(cut)) or cut.work > flat.work * _MOST_PADDING:
+        if (is_free and self._is_awkward(cut)) or cut.work > flat.work * MOST_PADDING:
             return False
         ragged = {axis for part in cut.depth if not part.is_even for axis in part.axes}
         for factor, layout in zip(self.factors, self.layouts, strict=True):

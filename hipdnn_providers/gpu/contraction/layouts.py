@@ -52,7 +52,9 @@ class Layout:
     def straddles_sectors(self) -> bool:
         """Whether long lines start midway in the cache's 32-byte sectors, which halves its speed."""
         steps = (known_factor(n) for _, n in self.offset.terms if abs(declared(n)) >= LONG_LINE)
-        is_long = any(n == 1 and volume([a]) >= LONG_LINE for a, n in self.offset.terms if isinstance(a, Axis))
+        is_long = any(
+            n == 1 and volume([a]) >= LONG_LINE for a, n in self.offset.terms if isinstance(a, Axis)
+        )
         return is_long and any(step % (2 * self.full_width) for step in steps)
 
     @property

@@ -180,6 +180,7 @@ class Planner:
         gathering = 0
         if layout and (layout.limits or len(runs(depth, [layout])) > 1):
             gathering = 1 if depth and layout.step(depth[-1]) == 1 else 2
+        run = volume(runs(sides[0], [layout])[-1]) if layout and sides[0] and gathering == 2 else 0
         results = volume(self.terms.axes)
         return Problem(
             results // volume(sides[0] + sides[1]),
@@ -192,6 +193,7 @@ class Planner:
             allows_tf32=self.allows_tf32,
             best_feed=("resident", "pointers", "descriptors")[gathering],
             gathering=gathering,
+            runs=(0, run) if left else (run, 0),
             overlapping_run=self.overlapping_run if left == 0 else 0,
             byte_count=sum(value.byte_count for value in self.values) + 2 * results,
         )
@@ -207,10 +209,13 @@ class Planner:
             return True
         # As columns, an image's tiles can be boxes that feed resident blocks.
         upright, layout = self._problem(0, has_prologue=False), self.layout(0)
-        if upright.gathering != 1 or self.extents or not (layout and layout.has_unit_steps):
+        is_window = upright.gathering == 1 and all(sides) and not self.extents
+        if not (is_window and layout and layout.has_unit_steps):
             return False
         turned = replace(upright, rows=upright.columns, columns=upright.rows, best_feed="resident")
-        first, second = (choose_blocking(each, self.target, self.knobs) for each in (upright, turned))
+        first, second = (
+            choose_blocking(each, self.target, self.knobs) for each in (upright, turned)
+        )
         box = best_box(runs(sides[0], [layout]), second.columns, is_contiguous=False)
         turned = replace(turned, columns=declared(tile_count(box)) * second.columns)
         gain = microseconds(upright, first, self.target) / microseconds(turned, second, self.target)

@@ -93,7 +93,9 @@ class _Strips:
         own, other = (axes.channel, axes.filter) if self._is_data else (axes.filter, axes.channel)
         across = own if own.size != 1 else axes.group
         # Fewer lanes leave room for more threads, which wins where each row is used most often.
-        is_plain = self._spec.direction == "forward" and all(w.stride == 1 for w in self._spec.windows)
+        is_plain = self._spec.direction == "forward" and all(
+            w.stride == 1 for w in self._spec.windows
+        )
         is_dense = is_plain and across is not own and self._points >= 8 * _LEAST_LARGE
         most = self._given(knob.DIRECT_LANES) or (2 if is_dense or taps > 16 else 4)
         lanes = self._split(across, math.gcd(declared(across.size), most))
