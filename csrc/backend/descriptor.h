@@ -45,6 +45,16 @@ struct request {
     void *elements;
 };
 
+/* For a getter of `row`: these return from it, naming the public argument that is null. */
+#define REQUIRE_ARGUMENT(pointer, argument)                                                        \
+    do {                                                                                           \
+        if ((pointer) == NULL)                                                                     \
+            return fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "%s: %s is null",                    \
+                        attribute_name(row->name), argument);                                      \
+    } while (0)
+#define REQUIRE_COUNT(request) REQUIRE_ARGUMENT((request).count, "elementCount")
+#define REQUIRE_ELEMENTS(request) REQUIRE_ARGUMENT((request).elements, "arrayOfElements")
+
 struct attribute {
     hipdnnBackendAttributeName_t name;
     hipdnnBackendAttributeType_t type;

@@ -133,7 +133,7 @@ static hipdnnStatus_t get_knob_buffers(struct object *self, const struct attribu
     if (request.capacity == 0 && !request.count)
         return HIPDNN_STATUS_SUCCESS;
     if (request.capacity != 0)
-        REQUIRE(request.elements);
+        REQUIRE_ELEMENTS(request);
     return attribute_load(row, &self->values[row->index], request);
 }
 

@@ -118,8 +118,8 @@ static hipdnnStatus_t finalize_pack(struct object *self)
 static hipdnnStatus_t get_pointers(struct object *self, const struct attribute *row,
                                    struct request request)
 {
-    REQUIRE(request.elements);
-    REQUIRE(request.count);
+    REQUIRE_ELEMENTS(request);
+    REQUIRE_COUNT(request);
     return attribute_load(row, &self->values[row->index], request);
 }
 

@@ -214,7 +214,7 @@ static hipdnnStatus_t set_mode(struct object *self, const struct attribute *row,
 static hipdnnStatus_t get_policies(struct object *self, const struct attribute *row,
                                    struct request request)
 {
-    REQUIRE(request.count);
+    REQUIRE_COUNT(request);
     return attribute_load(row, &self->values[row->index], request);
 }
 
@@ -244,7 +244,7 @@ static hipdnnStatus_t get_results(struct object *self, const struct attribute *r
                                   struct request request)
 {
     int64_t available = self->values[row->index].count;
-    REQUIRE(request.count);
+    REQUIRE_COUNT(request);
     if (request.capacity < 0)
         return fail(HIPDNN_STATUS_BAD_PARAM, "%s: the request is negative",
                     attribute_name(row->name));
@@ -252,7 +252,7 @@ static hipdnnStatus_t get_results(struct object *self, const struct attribute *r
         *request.count = available;
         return HIPDNN_STATUS_SUCCESS;
     }
-    REQUIRE(request.elements);
+    REQUIRE_ELEMENTS(request);
     hipdnnBackendDescriptor_t *configs = request.elements;
     size_t wanted = (size_t)(request.capacity < available ? request.capacity : available);
     for (size_t index = 0; index < wanted; index++) {

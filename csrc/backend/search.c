@@ -13,6 +13,7 @@ struct searcher {
     bool takes_python;
     text_list *files;
     rejection_list *rejections;
+    bool is_relative; /* the path in hand, as the user gave it */
 };
 
 bool list_grow(void *items, size_t count, size_t size)
@@ -91,9 +92,16 @@ static bool is_plugin_name(const struct searcher *searcher, const char *name)
     return has_suffix(name, ".so") || (searcher->takes_python && has_suffix(name, ".py"));
 }
 
+static const char *origin_note(const struct searcher *searcher)
+{
+    return searcher->is_relative
+               ? " (a relative path starts at the library's folder, not the working directory)"
+               : "";
+}
+
 static hipdnnStatus_t reject_errno(const struct searcher *searcher, const char *path)
 {
-    set_last_error("%s", strerror(errno));
+    set_last_error("%s%s", strerror(errno), origin_note(searcher));
     return reject(searcher->rejections, path);
 }
 
@@ -132,6 +140,20 @@ static hipdnnStatus_t add_folder(const struct searcher *searcher, const char *pa
     return status;
 }
 
+/* "folder/name", where that is no folder, stands for "folder/libname.so". */
+static hipdnnStatus_t add_bare_name(const struct searcher *searcher, const char *path,
+                                    const char *name)
+{
+    struct stat status;
+    char *library = format_text("%.*slib%s.so", (int)(name - path), path, name);
+    if (!library || stat(library, &status) == 0 || errno != ENOENT)
+        return add_made_path(searcher, library);
+    free(library);
+    set_last_error("it is no folder, and there is no lib%s.so in its place%s", name,
+                   origin_note(searcher));
+    return reject(searcher->rejections, path);
+}
+
 static hipdnnStatus_t add_resolved(const struct searcher *searcher, const char *path,
                                    bool may_be_absent)
 {
@@ -145,9 +167,9 @@ static hipdnnStatus_t add_resolved(const struct searcher *searcher, const char *
     if (is_plugin_name(searcher, name) || !*name)
         return add_file(searcher, path);
     if (!strchr(name, '.'))
-        return add_made_path(searcher, format_text("%.*slib%s.so", (int)(name - path), path, name));
-    set_last_error("it is no folder, and a plugin's name must end in %s",
-                   searcher->takes_python ? ".so or .py" : ".so");
+        return add_bare_name(searcher, path, name);
+    set_last_error("it is no folder, and a plugin's name must end in %s%s",
+                   searcher->takes_python ? ".so or .py" : ".so", origin_note(searcher));
     return reject(searcher->rejections, path);
 }
 
@@ -162,8 +184,10 @@ static hipdnnStatus_t add_path(const struct searcher *searcher, const char *path
     if (path[0] == '/')
         return add_resolved(searcher, path, may_be_absent);
     char *resolved = format_text("%s/%s", library_folder(), path);
+    struct searcher relative = *searcher;
+    relative.is_relative = true;
     hipdnnStatus_t status =
-        resolved ? add_resolved(searcher, resolved, may_be_absent) : OUT_OF_MEMORY;
+        resolved ? add_resolved(&relative, resolved, may_be_absent) : OUT_OF_MEMORY;
     free(resolved);
     return status;
 }
@@ -183,14 +207,14 @@ static hipdnnStatus_t search_all(const struct searcher *searcher, const struct s
 hipdnnStatus_t search_engines(const struct search_path *search, text_list *files,
                               rejection_list *rejections)
 {
-    struct searcher searcher = {true, files, rejections};
+    struct searcher searcher = {true, files, rejections, false};
     return search_all(&searcher, search, "HIPDNN_PLUGIN_DIR", "hipdnn_plugins/engines");
 }
 
 hipdnnStatus_t search_heuristics(const struct search_path *search, text_list *files,
                                  rejection_list *rejections)
 {
-    struct searcher searcher = {false, files, rejections};
+    struct searcher searcher = {false, files, rejections, false};
     return search_all(&searcher, search, "HIPDNN_HEURISTIC_PLUGIN_DIR",
                       "hipdnn_plugins/heuristics");
 }

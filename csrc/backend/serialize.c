@@ -59,6 +59,30 @@ static hipdnnStatus_t unwrap(plugin_data *bytes, enum part part)
     return HIPDNN_STATUS_SUCCESS;
 }
 
+/* Bare graphs and plans have no identifier, so bytes of another form fail as if damaged. Replaces
+ * a loader's failure when the bytes are known to be something else. */
+static hipdnnStatus_t name_other_form(hipdnnStatus_t status, plugin_data bytes, enum part wanted)
+{
+    if (status != HIPDNN_STATUS_BAD_PARAM && status != HIPDNN_STATUS_NOT_SUPPORTED)
+        return status;
+    /* A binary root offset is small, so it has a zero byte. */
+    if (bytes.size >= 4 && *(const char *)bytes.ptr == '{' && !memchr(bytes.ptr, 0, 4))
+        return fail(HIPDNN_STATUS_BAD_PARAM,
+                    "the bytes are JSON; use hipdnnBackendCreateAndDeserializeJsonGraph_ext");
+    if (wanted == GRAPH_PART || bytes.size > PYHIPDNN_MAX_GRAPH_BYTES)
+        return status;
+    char cause[ERROR_SIZE];
+    snprintf(cause, sizeof cause, "%s", last_error());
+    struct document document;
+    bool is_graph = false;
+    if (!wire_read(&graph_table, bytes.ptr, bytes.size, &document)) {
+        is_graph = document.root[GRAPH_NODES].count > 0;
+        document_free(&document);
+    }
+    return is_graph ? fail(HIPDNN_STATUS_BAD_PARAM, "the bytes are a graph, and hold no plan")
+                    : fail(status, "%s", cause);
+}
+
 static hipdnnStatus_t built_graph(hipdnnBackendDescriptor_t descriptor, plugin_data *bytes)
 {
     TRY(descriptor_expect(descriptor, &graph_kind, 0));
@@ -87,7 +111,7 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeGraph_ext(hipdnnBackendDescripto
     plugin_data bytes = {serializedGraph, graphByteSize};
     struct object *graph;
     TRY(unwrap(&bytes, GRAPH_PART));
-    TRY(graph_load(bytes.ptr, bytes.size, &graph));
+    TRY(name_other_form(graph_load(bytes.ptr, bytes.size, &graph), bytes, GRAPH_PART));
     return give_object(graph, descriptor);
 }
 
@@ -116,7 +140,7 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionPlan_ext(
     plugin_data bytes = {serializedPlan, planByteSize};
     struct object *plan;
     TRY(unwrap(&bytes, PLAN_PART));
-    TRY(plan_load(handle, bytes.ptr, bytes.size, &plan));
+    TRY(name_other_form(plan_load(handle, bytes.ptr, bytes.size, &plan), bytes, PLAN_PART));
     return give_object(plan, descriptor);
 }
 

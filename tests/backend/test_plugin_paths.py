@@ -4,6 +4,8 @@ import shutil
 from ctypes import byref, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
+import pytest
+
 import hipdnn_backend as c
 from tests.backend.helpers import FIXTURES, fixture_path, recorded
 
@@ -49,6 +51,14 @@ def test_a_relative_path_starts_at_the_library_and_never_at_the_working_director
     monkeypatch.chdir(install(library, "knobs", "elsewhere/mine").parents[1])
     library.set_paths(["mine", ""])
     assert library.engine_ids() == {-2}
+
+
+@pytest.mark.parametrize("name", ["mine", "mine/", "mine.so", "mine.txt"])
+def test_an_absent_relative_path_says_where_it_started(name, library):
+    library.set_paths([name])
+    assert library.engine_ids() == set()
+    reason = library.last_error()
+    assert f"/{name}: " in reason and "not the working directory" in reason
 
 
 def test_a_plugin_that_fails_to_load_leaves_its_reason_and_a_working_handle(library):

@@ -232,6 +232,16 @@ def test_a_wrong_plan_is_refused(handle, plan, change, status, message):
         load_plan(handle, wire.encode(PLAN, wire.decode(PLAN, plan.serialize()) | change))
 
 
+def test_bytes_of_another_form_are_named(handle, graph):
+    text = fetch_bytes(c.hipdnnBackendGetSerializedJsonGraph_ext, graph.pointer)
+    with refused("BAD_PARAM", "are a graph, and hold no plan"):
+        load_plan(handle, serialize_graph(graph))
+    with refused("BAD_PARAM", "are JSON"):
+        load_plan(handle, text)
+    with refused("BAD_PARAM", "are JSON"):
+        load_graph(text)
+
+
 def test_plans_that_cannot_be_saved():
     with refused("NOT_INITIALIZED"), new("EXECUTION_PLAN") as unfinalized:
         fetch_bytes(c.hipdnnBackendGetSerializedExecutionPlan_ext, unfinalized.pointer)
