@@ -20,6 +20,7 @@ from hipdnn_backend.formats.codec import (
     numbered_members,
 )
 from hipdnn_backend.formats.records import (
+    VERSION_PARTS,
     check_size,
     graph_from_record,
     graph_to_record,
@@ -30,6 +31,7 @@ from hipdnn_backend.model.operation import JsonLayout
 from hipdnn_backend.model.tables import ENUMS, STRUCTS, TABLES, UNIONS
 
 _GROUPS = ("inputs", "outputs", "parameters", "attributes")
+_STAMP = "min_required_engine_api_version"
 _NODE_TYPES = {table.lower(): table for table in OPERATIONS}
 _VALUE_TYPES = {member.lower(): member for member in UNIONS["TensorValue"]}
 _REQUIRED_OF_TENSORS = ("uid", "data_type", "dims", "strides", "virtual")
@@ -37,6 +39,7 @@ _REQUIRED_OF_TENSORS = ("uid", "data_type", "dims", "strides", "virtual")
 _OPTIONAL_IN_FILES = ("forward_phase", "block_size")
 # JSON has no infinity, but this rounds to it as a float32.
 _PAST_FLOAT32 = 1e39
+_SNIFFED_BYTES = 4096
 
 
 def read_graph(text: bytes | str) -> GraphSpec:
@@ -45,10 +48,13 @@ def read_graph(text: bytes | str) -> GraphSpec:
     try:
         document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
     except (ValueError, RecursionError) as error:
-        raise GraphError(f"the graph is not valid JSON: {error}") from None
+        fault = "it looks like a binary graph" if is_binary(text) else error
+        raise GraphError(f"the graph is not valid JSON: {fault}") from None
     try:
         record = _read_plain("Graph", _as_object(document))
         record["id"] = _read_id(document.get("id"))
+        if (stamp := _read_group(document, _STAMP)) is not None:
+            record[_STAMP] = {part: _read_key(stamp, part, "uint") for part in VERSION_PARTS}
         tensors = _entries(document, "tensors", "TensorAttributes")
         nodes = _entries(document, "nodes", "Node")
     except GraphError as error:
@@ -58,10 +64,26 @@ def read_graph(text: bytes | str) -> GraphSpec:
     return graph_from_record(record)
 
 
+def is_binary(content: bytes | str) -> bool:
+    """A binary graph starts with a small offset, and so with a zero among its first bytes."""
+    if isinstance(content, str):
+        return False
+    start = content[:_SNIFFED_BYTES]
+    text = start.decode(json.detect_encoding(start), errors="replace")
+    return 0 in start[:8] and not text.lstrip().startswith("{")
+
+
 def _as_object(value: object) -> Record:
     if not isinstance(value, dict):
         raise GraphError(f"expected an object, got {reprlib.repr(value)}")
     return value
+
+
+def _read_group(source: Record, key: str) -> Record | None:
+    group = source.get(key)
+    if group is not None and not isinstance(group, dict):
+        raise GraphError(f"key {key!r} must be an object, got {reprlib.repr(group)}")
+    return group
 
 
 def _entries(document: Record, key: str, table: str) -> list[Any]:
@@ -213,7 +235,7 @@ def _read_node(position: int, entry: Any) -> Record:
 def _flatten(node: Record, table: str) -> Record:
     """A node's keys, wherever they sit: writers differ on which are nested."""
     known = _plain_fields(table)
-    groups = [node[group] for group in _GROUPS if isinstance(node.get(group), dict)]
+    groups = [_read_group(node, group) or {} for group in _GROUPS]
     flat: Record = {}
     for source in (node, *groups):
         for key, value in source.items():
@@ -227,7 +249,7 @@ def _flatten(node: Record, table: str) -> Record:
 def write_graph(graph: GraphSpec) -> str:
     record = graph_to_record(graph)
     document = _write_plain("Graph", record)
-    document["min_required_engine_api_version"] = record["min_required_engine_api_version"]
+    document[_STAMP] = record[_STAMP]
     if graph.id is not None:
         document["id"] = str(uuid.UUID(bytes=graph.id))
     document["tensors"] = [_write_tensor(tensor) for tensor in record["tensors"]]

@@ -16,6 +16,9 @@ from hipdnn_backend.model import (
 )
 from hipdnn_backend.model.graph import MAX_GRAPH_BYTES
 
+NEWEST_API_VERSION = (1, 4, 0)
+VERSION_PARTS = ("major", "minor", "patch")
+
 _SETTINGS = (
     "name",
     "compute_data_type",
@@ -47,8 +50,17 @@ def node_label(position: int, name: object) -> str:
     return f"node {position} ({name!r})" if name else f"node {position}"
 
 
+def _check_stamp(stamp: Record | None) -> None:
+    """Unknown fields are skipped, so a graph that needs them would run with another meaning."""
+    needed = tuple(stamp[part] for part in VERSION_PARTS) if stamp else ()
+    if needed > NEWEST_API_VERSION:
+        wanted, newest = (".".join(map(str, each)) for each in (needed, NEWEST_API_VERSION))
+        raise GraphError(f"the graph needs engine API {wanted}, and this release has {newest}")
+
+
 def graph_from_record(record: Record) -> GraphSpec:
     """Resolve uids into tensors. Tensors that nothing names are dropped."""
+    _check_stamp(record["min_required_engine_api_version"])
     tensors = _read_tensors(record)
     return GraphSpec(
         nodes=tuple(_read_node(*numbered, tensors) for numbered in enumerate(record["nodes"])),
@@ -102,7 +114,7 @@ def _read_node(position: int, record: Record, tensors: dict[int, TensorSpec]) ->
 
 
 def graph_to_record(graph: GraphSpec) -> Record:
-    version = zip(("major", "minor", "patch"), graph.min_required_engine_api_version, strict=True)
+    version = zip(VERSION_PARTS, graph.min_required_engine_api_version, strict=True)
     return {
         **{name: getattr(graph, name) for name in _SETTINGS},
         "tensors": [_tensor_record(graph, tensor) for tensor in graph.tensors.values()],

@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-import json
 from pathlib import Path
 
 from hipdnn_backend.descriptors import KnobValue
-from hipdnn_backend.formats import wire
+from hipdnn_backend.formats import json_form, wire
 from hipdnn_backend.formats.codec import has_identifier
 from hipdnn_backend.model.graph import MAX_GRAPH_BYTES
 from hipdnn_frontend.compiled import CompiledGraph
@@ -14,15 +13,6 @@ from hipdnn_frontend.engines import Lowered
 from hipdnn_frontend.errors import FrontendError
 from hipdnn_frontend.graph import Graph
 from hipdnn_frontend.handle import Handle
-
-_SNIFFED_BYTES = 4096
-
-
-def _is_json(content: bytes) -> bool:
-    """A binary graph starts with a small offset, and so with a zero among its first bytes."""
-    start = content[:_SNIFFED_BYTES]
-    text = start.decode(json.detect_encoding(start), errors="replace")
-    return 0 not in start[:8] or text.lstrip().startswith("{")
 
 
 def _read(path: Path) -> bytes:
@@ -40,8 +30,12 @@ class Job:
         self._options = options
         content = _read(self.path)
         self.handle = Handle(device=options.device)
+        try:
+            self.target = self.handle.device.target
+        except ValueError as unknown:
+            raise FrontendError(str(unknown)) from None
         self._graph = Graph()
-        load = self._graph.from_json if _is_json(content) else self._graph.from_binary
+        load = self._graph.from_binary if json_form.is_binary(content) else self._graph.from_json
         if (error := load(self.handle, content)).is_bad():
             raise FrontendError(f"{self.path}: {error.get_message()}")
         self.lowered: Lowered = self._graph._need_lowered()

@@ -7,8 +7,10 @@ import struct
 import flatbuffers
 import pytest
 
+import hipdnn_backend
 import hipdnn_frontend as hipdnn
 from hipdnn_backend.formats import json_form, wire
+from hipdnn_backend.formats.records import NEWEST_API_VERSION
 from hipdnn_backend.model import GraphError
 from tests.formats.test_round_trips import SAVED
 
@@ -88,6 +90,9 @@ NODE = "node 0 ('ConvolutionFprop_0')"
         (["nodes", 0, "inputs", "x_tensor_uid"], "0", [NODE, "'x_tensor_uid'", "integers"]),
         (["nodes", 0, "inputs", "x_tensor_uid"], True, [NODE, "'x_tensor_uid'"]),
         (["nodes", 0, "x_tensor_uid"], 1, [NODE, "'x_tensor_uid' is given twice"]),
+        (["nodes", 0, "attributes"], ["causal_mask"], [NODE, "'attributes' must be an object"]),
+        (["min_required_engine_api_version"], "1.0.0", ["_api_version' must be an object"]),
+        (["min_required_engine_api_version", "minor"], -1, ["'minor'", "integers"]),
         (["nodes", 0, "parameters", "stride"], 2, [NODE, "'stride' must be a list"]),
         (["nodes", 0, "parameters", "stride"], [1.5], [NODE, "'stride'", "[1.5]"]),
         (["nodes", 0, "parameters", "conv_mode"], 1, [NODE, "'conv_mode'", "CROSS_CORRELATION"]),
@@ -113,6 +118,26 @@ def test_a_wrong_file_gets_its_node_and_key(path, value, fragments):
 def test_what_is_not_json_is_refused(text):
     with pytest.raises(GraphError, match="not valid JSON"):
         json_form.read_graph(text)
+
+
+def test_a_graph_for_a_newer_engine_api_is_refused_in_both_forms():
+    assert ".".join(map(str, NEWEST_API_VERSION)) == hipdnn_backend.HIPDNN_ENGINE_API_VERSION
+    key, newest = "min_required_engine_api_version", {"major": 1, "minor": 4, "patch": 0}
+    record = wire.decode("Graph", json_form.json_to_wire(changed([key], newest).encode()))
+    wire.read_graph(wire.encode("Graph", record | {key: newest}))
+    newer = newest | {"minor": 5}
+    with pytest.raises(GraphError, match=r"needs engine API 1\.5\.0"):
+        json_form.read_graph(changed([key], newer))
+    with pytest.raises(GraphError, match=r"needs engine API 1\.5\.0"):
+        wire.read_graph(wire.encode("Graph", record | {key: newer}))
+
+
+def test_one_form_given_for_the_other_is_named():
+    text = changed(["name"], "graph").encode()
+    with pytest.raises(GraphError, match="are JSON"):
+        wire.read_graph(text)
+    with pytest.raises(GraphError, match="looks like a binary graph"):
+        json_form.read_graph(json_form.json_to_wire(text))
 
 
 def repeated_node(count, name):
