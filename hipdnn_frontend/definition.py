@@ -153,21 +153,25 @@ class Definition:
         """The graph as engines see it. Validates it and assigns uids."""
         return self._assign_uids()[0]
 
-    def _assign_uids(self) -> tuple[GraphSpec, dict[Tensor, int]]:
-        spec, uids = self._infer(as_upstream=False)
+    def _assign_uids(self, *, packs: bool = False) -> tuple[GraphSpec, dict[Tensor, int]]:
+        spec, uids = self._infer(as_upstream=False, packs=packs)
         for tensor, uid in uids.items():
             tensor._uid = uid
         return spec, uids
 
-    def _infer(self, *, as_upstream: bool) -> tuple[GraphSpec, dict[Tensor, int]]:
+    def _infer(
+        self, *, as_upstream: bool, packs: bool = False
+    ) -> tuple[GraphSpec, dict[Tensor, int]]:
+        """With `packs`, inferred strides leave no gaps even where an input's do."""
         require(self._nodes, "the graph has no operations")
         require(len(self._nodes) <= MAX_NODES, f"the graph has more than {MAX_NODES} nodes")
         uids = inference.choose_uids(self.get_tensors(), self._FIRST_UID)
         self._nodes = inference.sorted_nodes(self._nodes)
         if as_upstream:
             inference.check_connected(self._nodes)
+        completing = Inference(uids, self._defaults, as_upstream, packs)
         spec = GraphSpec(
-            nodes=tuple(map(Inference(uids, self._defaults, as_upstream).complete, self._nodes)),
+            nodes=tuple(map(completing.complete, self._nodes)),
             name=self._name,
             compute_data_type=self._defaults.compute,
             intermediate_data_type=self._defaults.intermediate,

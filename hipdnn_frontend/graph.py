@@ -156,7 +156,7 @@ class Graph(KeywordCalls, Autotuning):
             bound, active = self._need_lowered().bound, self._current_plan(self._assign_uids()[0])
             if active and active.plan and known in (None, bound.handle):
                 return CompiledGraph(bound, active.plan)
-        lowered = self._lower(known or Handle(device=device))
+        lowered = self._lower(known or Handle(device=device), packs=True)
         engine_id = lowered.default_engine() if engine is None else lowered.engine_id(engine)
         choices = lowered.check_knobs(engine_id, knobs) if knobs else {}
         if seconds:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hipdnn_backend import model
 from hipdnn_backend.model import DataType, GraphError, Operation, TensorSpec
 from hipdnn_backend.model.graph import topological_order
+from hipdnn_backend.model.tensor import overlaps_itself
 from hipdnn_frontend.attributes.base import Attributes
 from hipdnn_frontend.tensors import Tensor, check_spec, to_spec
 
@@ -86,10 +87,13 @@ def check_connected(nodes: Sequence[Node]) -> None:
 class Inference:
     """Completes nodes in topological order, and writes what it infers into their tensors."""
 
-    def __init__(self, uids: dict[Tensor, int], defaults: Defaults, as_upstream: bool) -> None:
+    def __init__(
+        self, uids: dict[Tensor, int], defaults: Defaults, as_upstream: bool, packs: bool
+    ) -> None:
         self._uids = uids
         self._defaults = defaults
         self._as_upstream = as_upstream
+        self._packs = packs
         self._specs: dict[Tensor, TensorSpec] = {}
 
     def complete(self, node: Node) -> Operation:
@@ -107,6 +111,8 @@ class Inference:
             raise _naming(attributes, error) from None
         given = stand_in or model.from_wire_form(attributes.KIND(**values))
         completed = given.completed(always_infer_strides=not self._as_upstream)
+        if isinstance(completed, model.Pointwise) and not self._packs:
+            completed = _with_input_strides(completed, attributes.get_output_tensors()[0])
         if self._as_upstream:
             try:
                 attributes._check_as_upstream(completed)
@@ -170,6 +176,18 @@ class Inference:
                 dims = (1, *x.dims[1:])
                 strides = model.dense_strides(dims, model.axis_order(x.strides))
                 tensor.set_dim(dims).set_stride(tensor.get_stride() or strides)
+
+
+def _with_input_strides(node: model.Pointwise, output: Tensor) -> model.Pointwise:
+    """hipDNN copies an input's strides, gaps and all, and programs lay out their buffers so."""
+    inferred = node.out_0
+    source = next((each for each in node.input_tensors if each.dims == inferred.dims), None)
+    if output._strides or source is None or source.strides == inferred.strides:
+        return node
+    strides = source.strides
+    if min(strides) < 0 or overlaps_itself(inferred.dims, strides):
+        return node
+    return dataclasses.replace(node, out_0=dataclasses.replace(inferred, strides=strides))
 
 
 def _naming(attributes: Attributes, error: GraphError) -> GraphError:

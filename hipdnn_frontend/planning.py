@@ -120,9 +120,9 @@ class Planning(Operations):
         self._check_not_barred(candidate)
         return candidate.launcher
 
-    def _lower(self, handle: HandleLike) -> Lowered:
+    def _lower(self, handle: HandleLike, *, packs: bool = False) -> Lowered:
         known = as_handle(handle)
-        return Lowered(Bound(*self._assign_uids(), known))
+        return Lowered(Bound(*self._assign_uids(packs=packs), known))
 
     @action
     def build_operation_graph(self, handle: HandleLike) -> None:

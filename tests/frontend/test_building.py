@@ -346,6 +346,21 @@ def test_inference_follows_the_layout_and_keeps_what_the_user_set():
     assert (y.get_stride(), z.get_stride()) == ([54, 1, 18, 6], [1, 2, 12, 36])
 
 
+@pytest.mark.parametrize(
+    ("given", "inferred"), [([8, 1], [8, 1]), ([2, 9], [2, 9]), ([0, 1], None), ([-3, 1], None)]
+)
+def test_a_pointwise_output_copies_strides_that_it_can_have(given, inferred, cpu):
+    def strides(finish):
+        graph, _, y = unary(x=tensor(2, 3).set_stride(given))
+        finish(graph)
+        return y.get_stride()
+
+    packed = strides(lambda graph: graph.compile(cpu))
+    assert packed in ([3, 1], [1, 2])
+    assert strides(lambda graph: ok(graph.validate())) == (inferred or packed)
+    assert strides(lambda graph: ok(graph.build(cpu))) == (inferred or packed)
+
+
 def test_uids_are_the_lowest_free_ones_and_must_differ():
     graph, x = new_graph(), tensor(3).set_uid(1)
     inner = apply(graph, "ADD", x, scalar())
