@@ -19,7 +19,7 @@ except ModuleNotFoundError as error:
 
 ffi = _bindings.ffi
 
-__all__ = ["ffi", "include_dirs", "library_path", "schema_dir"]
+__all__ = ["ffi", "include_dirs", "library_path", "schema_dir", "shipped_plugin_dir"]
 __all__ += dir(_bindings.lib)
 
 # An editable install keeps what was built apart from the sources.
@@ -39,6 +39,11 @@ def include_dirs() -> list[str]:
 def schema_dir() -> str:
     """The folder of the FlatBuffers schemas."""
     return str(_INSTALLED / "share" / "hipdnn" / "schemas")
+
+
+def shipped_plugin_dir() -> str:
+    """The default folder of engine plugins, which HIPDNN_PLUGIN_DIR replaces."""
+    return str(_INSTALLED / "lib" / "hipdnn_plugins" / "engines")
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -314,6 +315,8 @@ class NoEngineError(HipdnnError):
                 lines.append(f"  plugin {path}: {reason}")
         if not reasons:
             lines.append("  no engine is loaded; check the plugin paths and HIPDNN_PLUGIN_DIR")
+        elif os.environ.get("HIPDNN_PLUGIN_DIR") and LAST_RESORT not in reasons:
+            lines.append("  HIPDNN_PLUGIN_DIR is set, and replaces the shipped engines' folder")
         return cls(lib.HIPDNN_STATUS_NOT_SUPPORTED, "\n".join(lines))
 
 

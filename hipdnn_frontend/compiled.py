@@ -15,7 +15,7 @@ from hipdnn_backend.model import TensorSpec, axis_order, dense_strides
 from hipdnn_frontend import engines
 from hipdnn_frontend.allocating import OutputMaker
 from hipdnn_frontend.arguments import integers
-from hipdnn_frontend.errors import query
+from hipdnn_frontend.errors import FrontendError, query
 from hipdnn_frontend.handle import Handle, engine_label
 from hipdnn_frontend.launcher import Bound, Launcher, Shapes, is_packed
 from hipdnn_frontend.staging import Copy, PackedCopy
@@ -41,6 +41,12 @@ class CompiledGraph(Launcher):
 
     def __init__(self, bound: Bound, plan: Plan, shapes: Shapes | None = None) -> None:
         super().__init__(bound, plan, shapes)
+        # A custom operation with no outputs is there for its effects.
+        if not self.outputs and all(node.output_tensors for node in bound.spec.nodes):
+            raise FrontendError(
+                "the graph has no outputs: every result is virtual; call set_output(True) on "
+                "those that are wanted"
+            )
         self._is_gpu = self._device.kind != "cpu"
         self._is_buffer = [not tensor.is_host_scalar for tensor in self._tensors]
         self._has_packed = any(map(is_packed, self._tensors))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hipdnn_backend import arrays
+from hipdnn_backend import arrays, shipped_plugin_dir
 from hipdnn_backend.arrays import Array
 from hipdnn_backend.checked import Handle
 from hipdnn_backend.descriptors import build_plan, lower
@@ -124,8 +124,9 @@ def _evaluate(graph: GraphSpec, inputs: Arrays, knobs: Mapping[str, int | str]) 
         uid: buffer.ctypes.data + arrays.origin_byte(wide.tensors[uid])
         for uid, buffer in buffers.items()
     }
-    # A handle with plugins of its own has the shipped ones, whatever paths the process has set.
-    with Handle("cpu", plugins=()) as handle, lower(wide, handle) as descriptor:
+    # The engine under test may have come through a path that hides the shipped ones.
+    handle = Handle("cpu", plugins=[shipped_plugin_dir()], absolute=True)
+    with handle, lower(wide, handle) as descriptor:
         plan = build_plan(handle, descriptor, REFERENCE_ENGINE, knobs)
         plan.execute(handle, pointers, 0)
     return {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hipdnn_backend.devices import NAMED_TARGETS, DeviceError
 from hipdnn_frontend import __version__
-from hipdnn_frontend.errors import FAILURES
+from hipdnn_frontend.errors import FAILURES, FrontendError
 from hipdnn_frontend.graph import DEFAULT_TUNING_SECONDS
 
 
@@ -75,6 +75,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _check_nothing_read_is_written(options: argparse.Namespace) -> None:
+    given = vars(options)
+    read = [given.get("graph"), given.get("inputs"), *given.get("more", ())]
+    for name in ("outputs", "output", "svg", "plot"):
+        written = given.get(name)
+        if written and written.is_file() and any(map(written.samefile, filter(None, read))):
+            raise FrontendError(f"--{name} {written} would overwrite a file that is being read")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     # The commands import rich, which the library itself never does.
@@ -82,6 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     command = importlib.import_module(f"hipdnn_frontend.cli.{options.command}")
     try:
+        _check_nothing_read_is_written(options)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"warning: {message}")
             return int(command.main(options))

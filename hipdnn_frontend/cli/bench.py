@@ -5,15 +5,17 @@ import functools
 
 import numpy as np
 
-from hipdnn_backend import checking, model
+from hipdnn_backend import checking, model, shipped_plugin_dir
 from hipdnn_backend.arrays import convert
 from hipdnn_backend.model import DataType, GraphBuilder, GraphSpec, Operation, PointwiseMode
 from hipdnn_frontend.cli import costs
 from hipdnn_frontend.cli.drawing import draw_timings
 from hipdnn_frontend.cli.loading import Job
 from hipdnn_frontend.cli.output import byte_size, duration, say, table, write_file
+from hipdnn_frontend.enums import PluginLoadingMode
 from hipdnn_frontend.errors import FrontendError
 from hipdnn_frontend.graph import Graph
+from hipdnn_frontend.handle import Handle
 from hipdnn_frontend.measuring import Scratch
 
 # Far past any cache, and long enough to hide the launch.
@@ -23,7 +25,9 @@ _PROBE_SECONDS = 0.1
 
 
 def _probe(graph: GraphSpec, device: str) -> float:
-    run = Graph.from_spec(graph).compile(device=device)
+    # The floor belongs to the device, so the user's choice of plugins must not move it.
+    handle = Handle(device=device, plugins=[shipped_plugin_dir()], mode=PluginLoadingMode.ABSOLUTE)
+    run = Graph.from_spec(graph).compile(handle)
     # Random data matters: zeros draw less power, and so run faster than real work can.
     sample = np.random.default_rng(0).standard_normal(2**16 + 1)
     inputs = {

@@ -26,6 +26,7 @@ from tests.frontend.helpers import (
     values,
 )
 from tests.frontend.test_building import CALLS
+from tests.sdk.helpers import ROOT
 
 HOSTILE = '[bold red]</text><script>&"\x1b[2J/../é'
 
@@ -149,13 +150,56 @@ def test_bad_inputs_exit_with_2_and_keep_an_earlier_output(content, fragment, co
         (fused().to_binary(), ["--knob", "nope=1"], "no knob 'nope'"),
         (fused().to_binary(), ["--device", "tpu"], "tpu"),
         (fused().to_binary(), ["--outputs", "absent/out"], "absent/out: No such file"),
+        (fused().to_binary(), ["--target", "gfx999"], "error: unknown target 'gfx999'"),
+        (fused().to_binary(), ["--outputs", "graph"], "overwrite"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_bad_input_exits_with_2_and_names_the_cause(content, options, fragment, command):
     if content is not None:
         Path("graph").write_bytes(content)
     assert fragment in command("run", "graph", *options, status=2)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run graph.json --inputs in.npz --outputs in.npz",
+        "compile graph.json -o link",
+        "explain link --svg graph.json",
+        "bench in.npz graph.json --plot ./graph.json",
+    ],
+)
+def test_no_command_writes_over_what_it_reads(line, command):
+    Path("link").symlink_to(saved(fused()))
+    np.savez("in.npz", b=values(32))
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert "would overwrite" in command(*line.split(), status=2)
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_a_graph_with_no_outputs_passes_no_check(command):
+    graph, _, y = unary()
+    y.set_output(False)
+    assert "no outputs" in command("run", saved(graph), "--check", status=2)
+    with pytest.raises(hipdnn.FrontendError, match=r"set_output\(True\)"):
+        graph.compile(device="cpu")
+
+
+def test_a_provider_that_replaces_the_shipped_ones_is_checked_and_timed(command, monkeypatch):
+    graph, other = saved(unary("TANH_FWD")[0]), saved(fused(), "other.json")
+    monkeypatch.setenv("HIPDNN_PLUGIN_DIR", str(ROOT / "examples" / "python_provider.py"))
+    monkeypatch.setenv("HIPDNN_DEVICE", "cpu")
+
+    def run(*arguments):
+        line = [sys.executable, "-P", "-m", "hipdnn_frontend", *arguments]
+        result = subprocess.run(line, capture_output=True, text=True)
+        return result.stdout + result.stderr
+
+    printed = run("run", graph, "--check")
+    assert "EXAMPLE_TANH_ENGINE" in printed and "Check passed" in printed
+    assert "a long pass's" in run("bench", graph, "--seconds", "0.01")
+    assert "HIPDNN_PLUGIN_DIR is set" in run("run", other)
 
 
 def test_an_endless_file_is_refused_at_the_limit(command):
