@@ -81,6 +81,9 @@ class Request:
             return str(declined) or "it gives no reason"
         except (Exception, SystemExit) as error:
             return f"its check failed: {describe_exception(error)}"
+        # An author who returns a reason in place of raising it does not mean to accept.
+        if isinstance(verdict, str | Unsupported):
+            return str(verdict)
         return "its check returned False" if verdict is False else ""
 
     @cached_property

@@ -97,6 +97,17 @@ def test_one_engines_failure_leaves_the_others_of_its_file(tmp_path):
     assert "ZeroDivisionError" in decline_reasons(handle, lower(unary_graph(), handle))["FAILING"]
 
 
+@pytest.mark.parametrize(
+    ("verdict", "reason"),
+    [("False", "returned False"), ("'too odd'", "too odd"), ("Unsupported('too odd')", "too odd")],
+)
+def test_a_check_that_returns_its_refusal_declines(verdict, reason, tmp_path):
+    source = "from hipdnn_plugin_sdk import Unsupported" + provider_source("RETURNING")
+    check = f"    def check(self, graph, context): return {verdict}\n"
+    handle = handle_with(tmp_path, returning=source + check)
+    assert reason in decline_reasons(handle, lower(unary_graph(), handle))["RETURNING"]
+
+
 @pytest.mark.parametrize("stub", SHIPPED, ids=lambda path: path.stem)
 def test_each_shipped_manifest_is_true(stub):
     def entries(text):
