@@ -11,7 +11,7 @@ import pytest
 from hipdnn_backend.checked import Handle
 from hipdnn_backend.descriptors import build_plan, lower
 from hipdnn_backend.devices import Target
-from hipdnn_backend.model import DataType
+from hipdnn_backend.model import DataType, GraphBuilder, Matmul, PointwiseMode
 from hipdnn_plugin_sdk import TensorMap
 from hipdnn_providers.gpu.toolchain import link
 from tests.conftest import ROOT
@@ -129,6 +129,16 @@ def test_a_residual_leaves_room_in_shared_memory():
         graph = matmul(12608, 768, depth, epilogue=True)
         (launch,) = link(plan_of(graph), Target.named("sm_90")).launches
         assert launch.kernel.shared_bytes <= Target.named("sm_90").shared_bytes
+
+
+def test_several_outputs_leave_room_in_shared_memory():
+    builder = GraphBuilder(DataType.BFLOAT16)
+    a, b = builder.input("a", (8192, 8192)), builder.input("b", (8192, 4096))
+    c = builder.add(Matmul, a=a, b=b).c
+    builder.output(c, "c", FLOAT)
+    builder.output(builder.pointwise(PointwiseMode.RELU_FWD, c), "rectified")
+    (launch,) = link(plan_of(builder.build()), Target.named("sm_90")).launches
+    assert launch.kernel.shared_bytes <= Target.named("sm_90").shared_bytes
 
 
 def test_tensor_maps_fill_the_kernels_parameters_and_reach_the_player():

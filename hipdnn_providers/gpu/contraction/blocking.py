@@ -214,6 +214,9 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
 def _depths(problem: Problem, area: int, target: Target) -> list[int]:
     size = problem.element_bytes
     depth = 16 if problem.is_true_float32 else 128 // size
+    if problem.has_prologue and target.kind == "hip":
+        # Decoding takes several registers an element, and RDNA's would spill.
+        depth = min(depth, 32)
     least = max(SHORTEST_SIDE, 32 // size)
     while depth > least and problem.depth <= depth // 2:
         depth //= 2

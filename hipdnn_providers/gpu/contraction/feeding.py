@@ -15,6 +15,7 @@ from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.blocking import (
     MOST_PADDING,
     SHORTEST_SIDE,
+    SPARE_SHARED_BYTES,
     Feed,
     Problem,
     blocks_at_once,
@@ -121,18 +122,23 @@ class Feeding:
     def _try(self, feed: Feed) -> bool:
         spec = self._spec
         # A pair is blocked as one product that is twice as long on the side they do not share.
-        side, count = "columns" if spec.left == 0 else "rows", len(self.factors) - 1
+        count = len(self.factors) - 1
+        down, across = (count, 1) if spec.left else (1, count)
         self._problem = replace(
             spec.problem,
             best_feed=feed,
             is_paired=count > 1,
             has_streams=bool(self.streams),
             result_bytes=sum(store.buffer.element_bytes for store in self._stores),
-            **{side: getattr(spec.problem, side) * count},
+            rows=spec.problem.rows * down,
+            columns=spec.problem.columns * across,
         )
         self._chosen = chosen = choose_blocking(self._problem, self._target, self._knobs)
-        length = max(getattr(chosen, side) // count, SHORTEST_SIDE)
-        self.blocking = replace(chosen, **{side: length})
+        self.blocking = replace(
+            chosen,
+            rows=max(chosen.rows // down, SHORTEST_SIDE),
+            columns=max(chosen.columns // across, SHORTEST_SIDE),
+        )
         self.cut, self.boxes = self._flat_cut(), {}
         if not chosen.uses_descriptors:
             return True
@@ -198,8 +204,11 @@ class Feeding:
     def _box_stores(self) -> None:
         spec, blocking, cut = self._spec, self.blocking, self.cut
         stage = sum(math.prod(box.shape) * box.buffer.element_bytes for box in self.boxes.values())
-        # A block that ends after one tile stores through the memory that its loads came through.
-        room = math.inf if blocking.resident else blocking.stages * stage
+        # A block that ends after one tile stores through the memory that its loads came through;
+        # but of several stores, Triton may place any beside that memory.
+        room = pipeline = blocking.stages * stage
+        if blocking.resident or len(self._stores) > 1:
+            room = self._target.shared_bytes - SPARE_SHARED_BYTES - pipeline
         others = [*self.batch, *([Part((spec.share,))] if spec.share else [])]
         for store in self._stores if not spec.terms.result.limits else ():
             needed = blocking.area * store.buffer.element_bytes

@@ -50,7 +50,7 @@ class Layout:
 
     @property
     def straddles_sectors(self) -> bool:
-        """Whether long lines start midway in the cache's 32-byte sectors, which halves its speed."""
+        """Whether long lines start midway in 32-byte sectors, which halves the cache's speed."""
         steps = (known_factor(n) for _, n in self.offset.terms if abs(declared(n)) >= LONG_LINE)
         is_long = any(
             n == 1 and volume([a]) >= LONG_LINE for a, n in self.offset.terms if isinstance(a, Axis)
