@@ -1,51 +1,35 @@
-"""Attention by blocks, with no scores in the workspace.
-
-A task owns some queries, or in the pass for dk and dv some keys, and the rows of the other side
-stream past them. What it owns lies along the lanes, so every product is the one micro-kernel and a
-softmax never combines lanes. With one query, the lanes are the heads that share a key head.
-"""
+"""Attention by blocks, with no scores in the workspace and no atomics."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from hipdnn_backend.devices import Target
-from hipdnn_plugin_sdk.sizes import declared, product
-from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Atom, Axis, Index, axes_of
-from hipdnn_providers.compiler.ir import Value, where
+from hipdnn_backend.model import TYPES
+from hipdnn_plugin_sdk.sizes import declared
+from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import (
     AnchorKernel,
-    Epilogue,
-    accumulator,
-    index_value,
-    substitute,
 )
 from hipdnn_providers.compiler.lowering.attention import (
-    MATRICES,
     AttentionAnchor,
     AttentionForward,
 )
 from hipdnn_providers.compiler.lowering.context import Lowering
-from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.compiler.tensors import anchor
 from hipdnn_providers.cpu import elementary, operations, vectors
-from hipdnn_providers.cpu.epilogue import Block, Finisher, accumulators
-from hipdnn_providers.cpu.function import Draft, Function, Variable
-from hipdnn_providers.cpu.point import Point, Supplier, supplier
+from hipdnn_providers.cpu.attention_pass import ROW_BLOCK, Pass
+from hipdnn_providers.cpu.epilogue import Block, Finisher
+from hipdnn_providers.cpu.function import Draft, Variable
+from hipdnn_providers.cpu.point import Point, supplier
 from hipdnn_providers.cpu.register import Register
-from hipdnn_providers.cpu.tile import Panels, Totals, choose_tile, fill
-from hipdnn_providers.cpu.walks import Cut, Range, digits, lanes_below, sweep, walk, whole
+from hipdnn_providers.cpu.tile import Panels, Totals, fill
+from hipdnn_providers.cpu.walks import Range, walk, whole
 
 # Past this a task's matrices would not fit a thread's scratch.
 _LARGEST_HEAD = 1024
-# Rows that stream past at a time: a multiple of every tile's rows.
-_ROW_BLOCK = 96
-# Columns of a task: enough to pay for copying each block of rows, unless threads would idle.
-_MOST_COLUMNS, _LEAST_COLUMNS = 256, 64
-# Columns times features: what a task owns stays in the second-level cache.
-_MOST_OWNED = 1 << 15
-_TASKS_FOR_A_THREAD = 4
+# With this many heads for the threads, and room in scratch for a head's dq, the backward pass is
+# one launch of five products. Otherwise it is two, with seven, whose tasks are smaller.
+_ENOUGH_HEADS, _MOST_GRADIENT_BYTES, _GRADIENT_MARGIN = 24, 3 << 19, 96
 
 
 def plan(
@@ -61,13 +45,23 @@ def plan(
 
 
 def emit(kernel: AnchorKernel, target: Target) -> list[Draft]:
-    if isinstance(kernel.spec, AttentionForward):
-        return [_Pass(kernel, target, "attention").forward()]
+    spec, results = kernel.spec, kernel.epilogues.keys()
+    assert isinstance(spec, AttentionAnchor)
+    if isinstance(spec, AttentionForward):
+        return [_Forward(kernel, target, "attention").draft()]
+    named = spec.named(kernel.operands[0])
+    batch, heads, queries, features = map(declared, named["q"].shape)
+    key_heads = declared(named["k"].shape[1])
+    elements = heads // key_heads * (queries + _GRADIENT_MARGIN) * (features + _GRADIENT_MARGIN)
+    fits = elements * TYPES[named["scale"].value.data_type].bits // 8 <= _MOST_GRADIENT_BYTES
+    if fits and batch * key_heads >= _ENOUGH_HEADS and 0 in results and len(results) > 1:
+        whole_pass = _Backward(kernel, target, "attention_backward", owns_keys=True, owns_all=True)
+        return [whole_pass.all_gradients()]
     drafts = []
-    if 0 in kernel.epilogues:
-        drafts.append(_Pass(kernel, target, "attention_dq").query_gradient())
-    if kernel.epilogues.keys() & {1, 2}:
-        drafts.append(_Pass(kernel, target, "attention_dk_dv", owns_keys=True).key_gradients())
+    if 0 in results:
+        drafts.append(_Backward(kernel, target, "attention_dq").query_gradient())
+    if results & {1, 2}:
+        drafts.append(_Backward(kernel, target, "attention_dk_dv", owns_keys=True).key_gradients())
     return drafts
 
 
@@ -75,68 +69,8 @@ def _exp(x: Register) -> Register:
     return elementary.softmax_exp(x) if x.kind == "float" else operations.apply("exp", x)
 
 
-class _Pass:
-    def __init__(
-        self, kernel: AnchorKernel, target: Target, name: str, *, owns_keys: bool = False
-    ) -> None:
-        spec = kernel.spec
-        assert isinstance(spec, AttentionAnchor)
-        self._kernel, self._owns_keys = kernel, owns_keys
-        self._function = function = Function(name, target)
-        named = spec.named(kernel.operands[0])
-        q, v = named["q"].shape, named["v"].shape
-        # Numbered apart from the epilogues' axes.
-        axes = axes_of((*q, *v[1:]), first=4)
-        batch, head, query, depth, key_head, key, width = axes
-        self._batch, self._head, self._key_head = batch, head, key_head
-        self._query, self._key = query, key
-        self._features = {"q": depth, "k": depth, "v": width, "do": width}
-        self._group = declared(head.size) // declared(key_head.size)
-        self._type = named["scale"].value.data_type
-        self._kind = operations.kind_of(self._type)
-
-        def element(port: str) -> Value:
-            own = (batch, key_head, key) if port in ("k", "v") else (batch, head, query)
-            pairs = zip(
-                named[port].axes[::-1], (*own, self._features.get(port, key))[::-1], strict=False
-            )
-            names: dict[Atom, Index] = {axis: Index.of(common) for axis, common in pairs}
-            value = substitute(named[port].value, names)
-            return convert(value, self._type) if port in MATRICES else value
-
-        self._terms = {port: element(port) for port in named}
-        self._column, self._row = (key, query) if owns_keys else (query, key)
-        if query.size == 1 and not owns_keys:
-            self._column = head
-        length = self._group if self._column is head else self._column.size
-        self._tile = tile = choose_tile(
-            function.processor, self._kind, _ROW_BLOCK, declared(length)
-        )
-        # Several registers at a time, for the latency of a softmax's chains.
-        self._lanes = tile.width & -tile.width
-        heads = head.size if self._column is query else key_head.size
-        even = declared(batch.size * heads * length) // (target.compute_units * _TASKS_FOR_A_THREAD)
-        most = min(_MOST_COLUMNS, _MOST_OWNED // max(map(self._length, "qv")))
-        self._cut = Cut.evenly(length, min(max(even, _LEAST_COLUMNS), most), tile.width)
-        self._counts = [batch.size, heads, self._cut.count]
-
-        entry, own_head, number = digits(function.task, self._counts)
-        # Under a causal mask the last queries take longest, so they are not left for the end.
-        self._span = self._cut.range(
-            number if owns_keys else function.size(self._cut.count - 1) - number
-        )
-        shared = own_head // self._group if self._column is query else own_head
-        self._point = Point(function).at((batch,), entry).at((key_head,), shared)
-        self._point = self._point.at((head,), own_head).at((query,), 0)
-        if self._column is head:
-            self._span = self._span[0] + shared * self._group, self._span[1] + shared * self._group
-        self._live = self._span
-        if count := self._terms.get("key_count" if owns_keys else "query_count"):
-            stop = self._point.value(count).resize("i64")
-            stop = (stop > 0).select(self._span[1], 0) if self._column is head else stop
-            self._live = self._span[0], self._span[1].at_most(stop)
-
-    def forward(self) -> Draft:
+class _Forward(Pass):
+    def draft(self) -> Draft:
         function, lanes, kind = self._function, self._lanes, self._kind
         spec = self._kernel.spec
         assert isinstance(spec, AttentionForward)
@@ -148,7 +82,7 @@ class _Pass:
         score = self._seen(self._score(dot), -math.inf)
         with function.when(self._live[0] < self._live[1]):
             queries = self._packed("q")
-            for (keys, values), rows, column in self._steps(self._point, "k", "v"):
+            for (keys, values), rows, column in self._steps("k", "v"):
                 self._dots(keys, queries.panel(column), "k", rows, scores)
                 for vector, place in self._vectors(self._point, column):
                     held = [each.plus(column + place, kind) for each in (peaks, totals, scales)]
@@ -175,12 +109,14 @@ class _Pass:
         self._finish(self._kernel.epilogues[0], 0, mixed, {1: peaks, 2: totals})
         return self._draft()
 
+
+class _Backward(Pass):
     def query_gradient(self) -> Draft:
         gradient = self._zeros("q")
         dots, pulls = self._panel(), self._panel()
         with self._function.when(self._live[0] < self._live[1]):
             queries, upstream = self._packed("q"), self._packed("do")
-            for (keys, values), rows, column in self._steps(self._point, "k", "v"):
+            for (keys, values), rows, column in self._steps("k", "v"):
                 self._dots(keys, queries.panel(column), "k", rows, dots)
                 self._dots(values, upstream.panel(column), "v", rows, pulls)
                 self._differentiate(self._point, rows, column, dots, pulls)
@@ -189,27 +125,87 @@ class _Pass:
         return self._draft()
 
     def key_gradients(self) -> Draft:
-        function = self._function
+        self._own_keys(None)
+        return self._draft()
+
+    def all_gradients(self) -> Draft:
+        function, tile, epilogue = self._function, self._tile, self._kernel.epilogues[0]
+        most = declared(self._query.size), self._length("q")
+        width = -(-most[1] // tile.width) * tile.width
+        dq = Block.of(function, self._group * self._head_rows, width, self._kind)
+        zero = function.constant(0, self._kind, tile.lanes)
+        fill(dq.memory, dq.pitch * function.size(self._group * self._head_rows), zero)
+        with function.loop(0, function.size(self._cut.count)) as number:
+            self._own(number)
+            self._own_keys(dq)
+        batch, head, query, features = epilogue.axes
+        finisher = Finisher(epilogue.stores, 0, [query], [features])
+        entry = Point(function).at((batch,), self._point.position((self._batch,)))
+        for point, position in walk(entry, [(head,)], self._heads):
+            spans = whole(function, (query,)), whole(function, (features,))
+            finisher.finish(point, self._of_head(dq, position), *spans, most)
+        return self._draft()
+
+    @property
+    def _head_rows(self) -> int:
+        return declared(self._query.size) + self._tile.rows
+
+    def _of_head(self, dq: Block, head: Register) -> Block:
+        return dq.below((head - self._heads[0]) * self._function.size(self._head_rows))
+
+    def _own_keys(self, dq: Block | None) -> None:
+        """dk and dv of the present keys, and their share of a `dq` in scratch."""
+        function, tile = self._function, self._tile
         gradients = {1: self._zeros("k"), 2: self._zeros("v")}
         dots, pulls = self._panel(), self._panel()
         with function.when(self._live[0] < self._live[1]):
             keys, values = self._packed("k"), self._packed("v")
-            first = self._point.position((self._key_head,)) * self._group
-            for point, _ in walk(self._point, [(self._head,)], (first, first + self._group)):
-                for (queries, upstream), rows, column in self._steps(point, "q", "do"):
-                    self._dots(queries, keys.panel(column), "q", rows, dots)
-                    self._dots(upstream, values.panel(column), "do", rows, pulls)
-                    self._differentiate(point, rows, column, dots, pulls)
-                    self._mix(queries, pulls, "q", rows, gradients[1], column)
-                    self._mix(upstream, dots, "do", rows, gradients[2], column)
+            if dq:
+                slopes = Block.of(function, ROW_BLOCK, self._cut.piece, self._kind)
+                by_lines = Panels(function, tile, self._cut.piece, self._length("k"))
+                run = (self._features["k"],)
+                sides = ([(self._key,)], self._live), (run, whole(function, run))
+                by_lines.pack(self._point, self._terms["k"], *sides, is_aligned=True)
+            for point, head in walk(self._point, [(self._head,)], self._heads):
+                for block in self._row_blocks(point):
+                    if dq:
+                        zero = function.constant(0, self._kind, tile.lanes)
+                        fill(slopes.memory, slopes.pitch * ROW_BLOCK, zero)
+                    for (queries, upstream), rows, column in self._panels(point, block, "q", "do"):
+                        self._dots(queries, keys.panel(column), "q", rows, dots)
+                        self._dots(upstream, values.panel(column), "do", rows, pulls)
+                        wide = slopes.below(rows[0] - block[0]) if dq else None
+                        self._differentiate(point, rows, column, dots, pulls, wide)
+                        self._mix(queries, pulls, "q", rows, gradients[1], column)
+                        self._mix(upstream, dots, "do", rows, gradients[2], column)
+                    if dq:
+                        self._add_to_dq(point, block, slopes, by_lines, self._of_head(dq, head))
         for result in sorted(self._kernel.epilogues.keys() & gradients):
             self._finish(self._kernel.epilogues[result], result, gradients[result], {})
-        return self._draft()
+
+    def _add_to_dq(
+        self, point: Point, block: Range, slopes: Block, keys: Panels, dq: Block
+    ) -> None:
+        function, tile, (start, end) = self._function, self._tile, self._live
+        for rows in function.blocks(*block, tile.rows):
+            first, stop = self._range(point, "key", self._query, rows)
+            seen = first.at_least(start) - start, stop.at_most(end) - start
+            left = [slopes.address(rows[0] - block[0] + step, 0) for step in range(tile.rows)]
+            with function.loop(0, self._length("k"), tile.width) as feature:
+                sums = Totals(function, tile)
+                sums.add_products(left, 1, keys.panel(feature), seen)
+                sums.add_to(dq.address(rows[0], feature), dq.pitch)
 
     def _differentiate(
-        self, point: Point, rows: Range, column: Register, dots: Block, pulls: Block
+        self,
+        point: Point,
+        rows: Range,
+        column: Register,
+        dots: Block,
+        pulls: Block,
+        wide: Block | None = None,
     ) -> None:
-        """Replace the dots by the kept weights, and the pulls by the scores' gradient."""
+        """Turn the dots into weights, and the pulls (and `wide`) into the scores' gradient."""
         terms, keep = self._terms, self._terms.get("keep", 1)
         dot, pull, weight = map(self._placeholder, range(3))
         exponent = self._seen(self._score(dot), -math.inf) - terms["stats"]
@@ -222,173 +218,8 @@ class _Pass:
                     {weight: supplier(operations.apply("exp", line.vector(exponent)))}
                 )
                 vectors.store(other, line.vector(slope))
+                if wide:
+                    row = line.position((self._row,)) - rows[0]
+                    vectors.store(wide.address(row, column + place), line.vector(slope))
                 if self._owns_keys:
                     vectors.store(address, line.vector(weight * keep))
-
-    def _placeholder(self, number: int) -> Value:
-        return accumulator(-1, number, (self._column, self._row), self._type)
-
-    def _loaded(self, address: Register) -> Supplier:
-        return supplier(vectors.load(address, self._kind, self._lanes))
-
-    def _score(self, dot: Value) -> Value:
-        score = dot * self._terms["scale"]
-        return score + self._terms["bias"] if "bias" in self._terms else score
-
-    def _seen(self, value: Value, otherwise: float) -> Value:
-        row, side = index_value(Index.of(self._row)), "query" if self._owns_keys else "key"
-        conditions = [self._terms["visible"]] if "visible" in self._terms else []
-        # A bound that is the same for every column is already kept by the loop over rows.
-        for port in (f"first_{side}", f"stop_{side}"):
-            if port in self._terms and self._column in self._terms[port].axes:
-                bound = self._terms[port]
-                conditions.append(row >= bound if port.startswith("first") else row < bound)
-        for condition in conditions:
-            value = where(condition, value, otherwise)
-        return value
-
-    def _length(self, port: str) -> int:
-        return declared(self._features[port].size)
-
-    def _per_column(self, start: float) -> Register:
-        memory = self._function.scratch(self._cut.piece, self._kind)
-        value = self._function.constant(start, self._kind, self._tile.lanes)
-        fill(memory, self._function.size(self._cut.piece), value)
-        return memory
-
-    def _panel(self) -> Block:
-        memory = self._function.scratch(_ROW_BLOCK * self._tile.width, self._kind)
-        return Block(memory, self._tile.width, self._kind)
-
-    def _zeros(self, port: str) -> Block:
-        """Totals: a row for each of a matrix's features, and the task's columns."""
-        rows = self._length(port) + self._tile.rows
-        block = Block.of(self._function, rows, self._cut.piece, self._kind)
-        fill(
-            block.memory,
-            block.pitch * rows,
-            self._function.constant(0, self._kind, self._tile.lanes),
-        )
-        return block
-
-    def _packed(self, port: str) -> Panels:
-        panels = Panels(self._function, self._tile, self._length(port), self._cut.piece)
-        run = (self._features[port],)
-        lines = [run], whole(self._function, run)
-        panels.pack(self._point, self._terms[port], lines, ((self._column,), self._live))
-        return panels
-
-    def _rows_seen(self, point: Point, columns: Range) -> Range:
-        side = "query" if self._owns_keys else "key"
-        first = self._function.constant(0)
-        if f"first_{side}" in self._terms:
-            first = point.at((self._column,), columns[0]).value(self._terms[f"first_{side}"])
-        stop = point.at((self._column,), columns[1] - 1).value(self._terms[f"stop_{side}"])
-        return first.resize("i64"), stop.resize("i64")
-
-    def _steps(self, point: Point, *ports: str) -> Iterator[tuple[list[Block], Range, Register]]:
-        """For each panel and block of rows: the ports' rows that it sees, and its first column."""
-        function, tile = self._function, self._tile
-        start, end = self._rows_seen(point, self._live)
-        # Blocks have fixed edges, so that the tasks' sizes do not change a sum's order.
-        for edge, block_stop in function.blocks(start - start % _ROW_BLOCK, end, _ROW_BLOCK):
-            block = edge.at_least(start), block_stop
-            copies = [self._copied(point, port, block) for port in ports]
-            for columns in function.blocks(*self._live, tile.width):
-                first, stop = self._rows_seen(point, columns)
-                rows = first.at_least(block[0]), stop.at_most(block[1])
-                with function.when(rows[0] < rows[1]):
-                    moved = [copy.below(rows[0] - block[0]) for copy in copies]
-                    yield moved, rows, columns[0] - self._live[0]
-
-    def _copied(self, point: Point, port: str, rows: Range) -> Block:
-        """Rows in scratch, whatever their type, paging and strides."""
-        function, tile, run = self._function, self._tile, (self._features[port],)
-        block = Block.of(
-            function, _ROW_BLOCK + tile.rows, self._length(port) + tile.rows, self._kind
-        )
-        zeros = function.constant(0, self._kind, tile.rows)
-        for line, position in walk(point, [(self._row,)], rows):
-            start = block.address(position - rows[0], 0)
-            vectors.store(start.plus(self._length(port), self._kind), zeros)
-            for vector in sweep(line, run, whole(function, run), tile.lanes, is_aligned=True):
-                address = start.plus(vector.position(run), self._kind)
-                vectors.store(address, vector.vector(self._terms[port]))
-        return block
-
-    def _dots(self, left: Block, panel: Register, port: str, rows: Range, result: Block) -> None:
-        function, tile = self._function, self._tile
-        with function.loop(0, rows[1] - rows[0], tile.rows) as row:
-            sums = Totals(function, tile)
-            starts = [left.address(row + step, 0) for step in range(tile.rows)]
-            sums.add_products(starts, 1, panel, (0, self._length(port)))
-            sums.write(result.address(row, 0), result.pitch)
-
-    def _mix(
-        self,
-        left: Block,
-        weights: Block,
-        port: str,
-        rows: Range,
-        totals: Block,
-        column: Register,
-        scales: Register | None = None,
-    ) -> None:
-        """Add the rows of `left` to the totals, weighted for each column."""
-        function, tile = self._function, self._tile
-        with function.loop(0, self._length(port), tile.rows) as feature:
-            sums = Totals(function, tile)
-            starts = [left.address(0, feature).plus(step, tile.kind) for step in range(tile.rows)]
-            sums.add_products(starts, left.pitch, weights.memory, (0, rows[1] - rows[0]))
-            factors = [
-                vectors.load(scales.plus(column + place, tile.kind), tile.kind, tile.lanes)
-                for place in range(0, tile.width, tile.lanes)
-                if scales
-            ]
-            sums.add_to(totals.address(feature, column), totals.pitch, factors)
-
-    def _vectors(self, point: Point, column: Register) -> Iterator[tuple[Point, Register]]:
-        """Those of a panel, each with its place in it."""
-        run, lanes, first = (self._column,), self._lanes, self._live[0] + column
-        count = (self._live[1] - first).at_most(self._tile.width)
-        with self._function.loop(0, count, lanes) as place:
-            mask = lanes_below(count - place, lanes)
-            yield point.at(run, first + place).along(run, lanes, mask), place
-
-    def _lines(
-        self, vector: Point, rows: Range, panel: Block, place: Register
-    ) -> Iterator[tuple[Point, Register]]:
-        for point, position in walk(vector, [(self._row,)], rows):
-            yield point, panel.address(position - rows[0], place)
-
-    def _finish(
-        self, epilogue: Epilogue, result: int, block: Block, per_column: Mapping[int, Register]
-    ) -> None:
-        function = self._function
-        batch, head, length, features = epilogue.axes
-        column: Axis = head if self._column is self._head else length
-        own_head = self._point.position((self._key_head if self._owns_keys else self._head,))
-        point = Point(function).at((batch,), self._point.position((self._batch,)))
-
-        def statistic(memory: Register, at: Point) -> Register:
-            lanes = at.lanes.count if at.lanes.axis == column else 1
-            place = at.position((column,)) - self._span[0] if column.size != 1 else 0
-            return vectors.load(memory.plus(place, self._kind), self._kind, lanes)
-
-        found = accumulators(epilogue.stores)
-        given = {found[n]: partial(statistic, each) for n, each in per_column.items() if n in found}
-        point = point.at((head,), own_head).knowing(given)
-        full = [each for each in epilogue.stores if features in each.axes or features.size == 1]
-        most = declared(features.size), self._cut.piece
-        finisher = Finisher(full, result, [features], [column])
-        finisher.finish(point, block, whole(function, (features,)), self._span, most)
-        if rest := [store for store in epilogue.stores if store not in full]:
-            for vector in sweep(point, (column,), self._span, self._tile.lanes):
-                vector.store(rest)
-
-    def _draft(self) -> Draft:
-        tile = self._tile
-        stores = [store for each in self._kernel.epilogues.values() for store in each.stores]
-        moved = Accesses(stores, list(self._terms.values())).byte_count
-        strategy = f"tiles of {tile.rows}x{tile.width} in blocks of {_ROW_BLOCK}x{self._cut.piece}"
-        return self._function.draft(product(self._counts), self._kernel.nodes, strategy, moved)

@@ -78,6 +78,11 @@ def test_convolution(arguments, direction, layout):
         ((2, 1, 300, 300, 20), {"causal_mask": True}),
         ((1, 1, 70, 290, 33), {"left_bound": 100, "right_bound": 5}),
         ((20, 2, 1, 200, 16), {}),
+        # With this many heads the backward pass is one launch.
+        ((48, 24, 101, 270, 19), {"causal_mask_bottom_right": True}),
+        ((24, 24, 290, 290, 1), {"left_bound": 70, "right_bound": 3}),
+        ((6, 6, 1, 40, 70, [(1, 40), (0, 40), (1, 0), (1, 17)]), {}),
+        ((12, 6, 104, 272, 16, [(104, 272), (97, 259), (0, 3), (17, 0)]), {"causal_mask": True}),
         # Lengths that end inside a vector, of sequences that would not.
         ((2, 2, 32, 112, 1, [(32, 112), (5, 99), (0, 3), (17, 0)]), {}),
     ],
@@ -182,6 +187,8 @@ def test_names_stay_text():
 def test_the_largest_blocks_fit_a_threads_scratch(io, arch):
     graphs = (
         attention(1, 1, 4096, 4096, 1024, io=io).graph(),
+        attention(32, 32, 70, 4096, 1024, io=io).graph(),
+        attention(32, 32, 1800, 4096, 1, io=io).graph(),
         convolution("forward", (1, 512, 999, 999), 512, 3, 2, 512, dilation=31, io=io),
         convolution("forward", (1, 16, 999, 999), 16, 3, 2, 8, "dense", 31, io),
         convolution("forward", (8, 999, 99, 99), 999, 3, layout="dense", io=io),
@@ -189,7 +196,7 @@ def test_the_largest_blocks_fit_a_threads_scratch(io, arch):
     )
     for graph in graphs:
         planned = drafts(graph, arch=arch, cache_bytes=64 << 20, compute_units=1)
-        assert planned[-1].program.name in ("attention_dk_dv", "stencil", "product")
+        assert planned[-1].program.name.startswith(("attention", "stencil", "product"))
 
 
 def test_offsets_past_32_bits():

@@ -44,11 +44,12 @@ for graph in (
     convolution("forward", (1, 40, 30, 30), 40, 3, groups=40),
     attention(2, 1, 300, 300, 20, causal_mask=True).graph(),
     attention(1, 1, 300, 300, 20, left_bound=50).graph(),
+    attention(24, 24, 100, 300, 8).graph(),
 ):
     print(digest(graph))
 """
     one, *others = (output_of(source, threads) for threads in (1, 3, 16))
-    assert len(one) == 7 and others == [one, one]
+    assert len(one) == 8 and others == [one, one]
 
 
 def test_workers_start_only_for_large_launches():
