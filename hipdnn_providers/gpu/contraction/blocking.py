@@ -231,6 +231,7 @@ def _depths(problem: Problem, area: int, target: Target) -> list[int]:
 def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
     def sides(chosen: int, size: int) -> list[int]:
         longest = max(power_of_two(size), SHORTEST_SIDE)
+        longest = min(longest, 64) if problem.has_prologue and target.kind == "hip" else longest
         return [chosen] if chosen else [n for n in (16, 32, 64, 128, 256) if n <= longest]
 
     largest = _largest_area(problem, target)
