@@ -33,7 +33,7 @@ PEERS = ["eager", "inductor", "reduce-overhead", "unfrozen", "unguarded"]
 """The last two are ours: without freezing, and without Dynamo's checks of each module."""
 _BURST_MICROSECONDS = 50_000
 
-Step = Callable[[], torch.Tensor]
+Step = Callable[[], dict[str, torch.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -75,23 +75,22 @@ def compile_model(model: nn.Module, label: str, row: Row, reports: list[Any]) ->
 
 
 def make_step(run: Any, model: nn.Module, x: torch.Tensor, row: Row, dtype: torch.dtype) -> Step:
-    """It gives what is checked: the output, or in training the gradient of the first weight."""
+    """It gives what is checked: the output, or the gradients at both ends of the network."""
     if not row.is_training:
-        return functools.partial(run, x)
+        return lambda: {"output": run(x)}
+    weights: list[Any] = [parameter for parameter in model.parameters() if parameter.ndim > 1]
     labels = torch.arange(row.batch, device=x.device)
     # The update runs, but leaves the weights as they are, so that steps can be compared.
     optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
 
-    def step() -> torch.Tensor:
+    def step() -> dict[str, torch.Tensor]:
         optimizer.zero_grad()
         with torch.set_grad_enabled(True):
             with torch.autocast(x.device.type, dtype, enabled=dtype != torch.float32):
                 loss = nn.functional.cross_entropy(run(x), labels)
             loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
-        gradient = next(model.parameters()).grad
-        assert gradient is not None
-        return gradient
+        return {"first gradient": weights[0].grad, "last gradient": weights[-1].grad}
 
     return step
 
@@ -101,24 +100,29 @@ def prepare(machine: Machine, row: Row, label: str) -> Measure:
     network = NETWORKS[row.network]
     model = network.make_model(machine.device).train(row.is_training)
     x = network.make_input(row.batch, machine.device)
-    expected = make_step(model, model, x, row, torch.float32)().clone()
+    expected = make_step(model, model, x, row, torch.float32)()
     dtype = torch.bfloat16 if machine.is_gpu else torch.float32
     if not row.is_training:
         model.to(dtype)
         x = x.to(dtype) if x.is_floating_point() else x
     torch.backends.cudnn.benchmark = True
-    eager_error = timing.relative_error(make_step(model, model, x, row, dtype)(), expected)
+    eager_errors = {
+        name: timing.relative_error(tensor, expected[name])
+        for name, tensor in make_step(model, model, x, row, dtype)().items()
+    }
 
     reports: list[Any] = []
     start = time.perf_counter()
     step = make_step(compile_model(model, label, row, reports), model, x, row, dtype)
     result = step()
     machine.synchronize()
-    facts: Facts = {"first_call_seconds": time.perf_counter() - start, "eager_error": eager_error}
-    facts["device"] = machine.product
+    facts: Facts = {"first_call_seconds": time.perf_counter() - start, "device": machine.product}
     # Rounding errors grow through a network, so the allowance follows eager mode's own.
-    tolerance = min(2 * eager_error + 1e-3, 0.7)
-    facts["relative_error"] = timing.check({"result": result}, {"result": expected}, tolerance)
+    facts["eager_error"] = max(eager_errors.values())
+    facts["relative_error"] = max(
+        timing.check(result, {name: expected[name]}, error + min(error, 0.15) + 1e-3)
+        for name, error in eager_errors.items()
+    )
     if reports:
         plans = [plan.report() for report in reports for plan in report.plans]
         facts["kernels"] = sum(len(plan["launches"]) for plan in plans)
