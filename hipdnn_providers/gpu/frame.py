@@ -235,6 +235,7 @@ class Sweep:
             for piece, loaded in zip(pieces, self._loaded, strict=False):
                 piece.names.update(loaded.items())
             yield groups
+            # What only fed a fold that has been worked out since is not loaded again.
             for now, following in zip(self._loaded, ahead, strict=True):
-                for value, name in now.items():
-                    source.line(f"{name} = {following[value]}")
+                for value, name in following.items():
+                    source.line(f"{now[value]} = {name}")

@@ -99,3 +99,9 @@ def test_absurd_knobs_are_refused_before_compiling():
     graph = find_case("fusion/softmax-5x96").graph()
     with pytest.raises(HipdnnPluginException, match="too many"):
         drafts(graph, knobs={"triton.tile_outer": 8192, "triton.tile_inner": 65536})
+
+
+def test_a_split_fold_may_read_what_the_stores_do_not():
+    name = "random/799-large-pointwise-batchnorm-norm-reduction-resample-block_scale-extension"
+    for draft in drafts(find_case(name).graph()):
+        assert compile_program(draft.program, Target.named("sm_90")).kernel
