@@ -65,6 +65,8 @@ class Problem:
     best_feed: Feed = "descriptors"
     gathering: int = 0
     """1 if plain loads must check or divide their coordinates, 2 if anew at each step."""
+    is_uneven: bool = False
+    """Whether some of the products have fewer steps than `depth` says."""
     is_paired: bool = False
     """Whether a tile is really two of half the length."""
     has_streams: bool = False
@@ -134,7 +136,8 @@ def _largest_area(problem: Problem, target: Target) -> int:
         return 8192 if target.kind == "cuda" else 4096
     if target.kind == "hip":
         return 256 * target.warp_size
-    return 32768 if compute_capability(target) >= 90 and problem.element_bytes == 2 else 16384
+    is_hopper_half = compute_capability(target) >= 90 and problem.element_bytes == 2
+    return 32768 if is_hopper_half and not problem.is_uneven else 16384
 
 
 def _shared_bytes(problem: Problem, blocking: Blocking, target: Target) -> int:
@@ -224,7 +227,7 @@ def _depths(problem: Problem, area: int, target: Target) -> list[int]:
         depth //= 1 + (problem.depth > depth)
     # Longer steps pay where little is multiplied in each, or each ends in a wait.
     is_short = area <= 2048 or (problem.is_float8 and target.kind == "cuda")
-    is_plain = size <= 2 and not problem.has_prologue
+    is_plain = size <= 2 and not (problem.has_prologue or problem.is_uneven)
     return [depth, depth * 2] if is_short and is_plain and problem.depth >= 8 * depth else [depth]
 
 
@@ -241,6 +244,8 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
     shapes = list(every)
     fitting = [(m, n) for m, n in shapes if m * n <= largest]
     usual = [(m, n) for m, n in fitting if max(m, n) < 256 or m == 128]
+    if problem.is_uneven and problem.columns <= SHORTEST_SIDE and target.kind == "cuda":
+        usual = fitting
     for rows, columns in usual or fitting or shapes[:1]:
         area = rows * columns
         warps = given.warps or (8 if area * 2 > largest or area >= 16384 else 4)
@@ -270,24 +275,33 @@ def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) 
     is_wide = blocking.depth * problem.element_bytes >= 128 and blocking.columns >= 64
     sides = zip(problem.runs, (blocking.rows, blocking.columns), strict=True)
     is_snug = all(_ceil(run, side) * side <= run * MOST_PADDING for run, side in sides)
-    return feeds if is_large and is_wide and is_snug else feeds[:1]
+    is_one_step = problem.has_streams and problem.depth <= blocking.depth
+    return feeds if is_large and is_wide and is_snug and not is_one_step else feeds[:1]
+
+
+def _stage_counts(problem: Problem, blocking: Blocking, feed: Feed, target: Target) -> range:
+    if target.kind == "hip":
+        return range(2, 3)
+    if feed == "pointers":
+        is_sliver = problem.depth * problem.element_bytes <= 64 and problem.depth <= blocking.depth
+        return range(1, 2) if is_sliver else range(2, 6)
+    if problem.gathering == 2 and blocking.shares > 1:
+        return range(4, 6)
+    return range(3 if feed == "resident" else 2, 6)
 
 
 def _choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
-    depths = (2,) if target.kind == "hip" else (2, 3, 4, 5)
     for tile in _tile_choices(problem, target, given):
         settled = problem.shares or (given.shares if problem.can_split else 1)
         for shares in [settled] if settled else _share_counts(problem, tile, target):
             split = replace(tile, shares=shares)
-            feeds = _feeds(problem, split, target, given)
-            for feed, stages in itertools.product(
-                feeds, [given.stages] if given.stages else depths
-            ):
-                choice = replace(split, stages=stages, uses_descriptors=feed != "pointers")
-                if feed == "resident":
-                    count = blocks_at_once(problem, replace(choice, resident=1), target)
-                    choice = replace(choice, resident=count)
-                if feed != "resident" or stages > 2 or given.stages:
+            for feed in _feeds(problem, split, target, given):
+                counts = _stage_counts(problem, split, feed, target)
+                for stages in [given.stages] if given.stages else counts:
+                    choice = replace(split, stages=stages, uses_descriptors=feed != "pointers")
+                    if feed == "resident":
+                        count = blocks_at_once(problem, replace(choice, resident=1), target)
+                        choice = replace(choice, resident=count)
                     yield choice
 
 
@@ -302,7 +316,14 @@ def _cheapest(problem: Problem, target: Target, given: _Given) -> Blocking:
         rereads_less = (blocking.rows > blocking.columns) != (problem.rows > problem.columns)
         return excess, estimate * (1 if rereads_less else 1.001), blocking.shares
 
-    return min(_choices(problem, target, given), key=cost)
+    best = min(_choices(problem, target, given), key=cost)
+    is_alone = _tiles(problem, best) <= target.compute_units and best.shares == 1
+    is_gathered = problem.gathering == 1 and not best.uses_descriptors and not any(given[:-1])
+    is_hopper_half = compute_capability(target) >= 90 and problem.element_bytes == 2
+    if is_alone and is_gathered and is_hopper_half and (best.rows, best.columns) == (128, 128):
+        # Of two half blocks, one multiplies while the other works out addresses: 4-7% faster.
+        return replace(best, rows=64, warps=4, stages=4)
+    return best
 
 
 def choose_blocking(problem: Problem, target: Target, knobs: Knobs) -> Blocking:

@@ -32,7 +32,7 @@ from hipdnn_providers.gpu.source import VECTOR_BYTES
 # Below this many products, a kernel that repacks costs more than slow loads do.
 _LEAST_WORK_TO_REPACK = 2**24
 _LEAST_REUSE_TO_REPACK = 32
-_MOST_SHARES_A_THREAD = 64
+_MOST_SHARES_A_THREAD = 128
 # Where each element of both operands is used more often, they are computed once, not in each load.
 _MOST_REUSE_FOR_PROLOGUE = 256
 
@@ -182,6 +182,8 @@ class Planner:
             gathering = 1 if depth and layout.step(depth[-1]) == 1 else 2
         run = volume(runs(sides[0], [layout])[-1]) if layout and sides[0] and gathering == 2 else 0
         results = volume(self.terms.axes)
+        pairs = zip(self.values, self.terms.factors, strict=True)
+        read = sum(min(value.volume, volume(place.axes)) for value, place in pairs)
         return Problem(
             results // volume(sides[0] + sides[1]),
             volume(sides[left]),
@@ -190,12 +192,13 @@ class Planner:
             self.values[0].data_type,
             has_prologue=has_prologue,
             can_split=not self.extents,
+            is_uneven=bool(self.extents),
             allows_tf32=self.allows_tf32,
             best_feed=("resident", "pointers", "descriptors")[gathering],
             gathering=gathering,
             runs=(0, run) if left else (run, 0),
             overlapping_run=self.overlapping_run if left == 0 else 0,
-            byte_count=sum(value.byte_count for value in self.values) + 2 * results,
+            byte_count=read * VECTOR_BYTES // self.full_width + 2 * results,
         )
 
     def _transposes(self) -> bool:
