@@ -190,13 +190,14 @@ class Bench:
 
     def cached_milliseconds(self) -> float:
         command = [sys.executable, "-m", cached_build.__name__, self.machine.device_name]
-        output = subprocess.check_output(
-            [*command, self.engine], input=wire.write_graph(self.graph)
-        )
-        facts = json.loads(output)
-        if facts["compilers"]:
-            raise AssertionError(f"a cached build imported {facts['compilers']}")
-        return float(facts["milliseconds"])
+        data = wire.write_graph(self.graph)
+        runs = [
+            json.loads(subprocess.check_output([*command, self.engine], input=data))
+            for _ in range(3)
+        ]
+        if compilers := [name for run in runs for name in run["compilers"]]:
+            raise AssertionError(f"a cached build imported {compilers}")
+        return float(statistics.median(run["milliseconds"] for run in runs))
 
 
 def measurements(bench: Bench) -> Iterator[tuple[str, float, str]]:
