@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from hipdnn_backend.devices import Target
+from hipdnn_backend.formats import wire
 from hipdnn_plugin_sdk.knobs import settle_knobs
 from hipdnn_plugin_sdk.launch import Constant, HostScalar, Integer
 from hipdnn_providers.gpu.emit import draft_plan
@@ -18,6 +19,8 @@ INTERPRETER = Path(__file__).with_name("plugins") / "interpreted.py"
 
 
 def plan_of(graph, arch="sm_90", knobs=None):
+    # A provider gets the graph from its bytes, in which a float32 constant has been rounded.
+    graph = wire.read_graph(wire.write_graph(graph)).validated()
     return draft_plan(graph, Target.named(arch), settle_knobs(knobs_for(graph), knobs or {}))
 
 

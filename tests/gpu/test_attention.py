@@ -116,6 +116,14 @@ def test_hopper_code_is_pipelined_and_uses_the_wide_matrix_units():
     assert "cp.async" in code
 
 
+@pytest.mark.parametrize("knobs", [{}, {"attention.warps": 8, "attention.key_warps": 8}])
+@pytest.mark.parametrize("io", [BFLOAT16, DataType.FLOAT])
+def test_groups_of_warps_do_not_share_a_narrow_piece_of_a_head(io, knobs):
+    built = graph(backward, (7, 3, 64, 130, 130), io=io)
+    planned = [each for each in drafts(built, knobs=knobs) if "tl.dot" in each.program.text]
+    assert {each.program.warps for each in planned} == {4}
+
+
 def test_float32_is_not_narrowed():
     (draft,) = drafts(graph(forward, (8, 8, 512, 512, 32), io=DataType.FLOAT))
     assert "tf32" not in assembly(draft, "sm_90")

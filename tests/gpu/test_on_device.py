@@ -5,7 +5,7 @@ import os
 import pytest
 
 from hipdnn_frontend.cli import main
-from hipdnn_plugin_sdk.testing import Size, run_suite, select_cases
+from hipdnn_plugin_sdk.testing import Size, find_case, run_suite, select_cases
 from tests.reference.shared_graphs import shared_graph_names, shared_graph_texts
 
 pytestmark = pytest.mark.gpu
@@ -24,6 +24,10 @@ def test_random_graphs(request):
     count = 2000 if request.config.getoption("--full") else 100
     cases = select_cases(size=Size.MEDIUM, random=count)
     require_all([case for case in cases if case.name.startswith("random/")])
+
+
+def test_wide_float32_heads_with_a_narrow_remainder():
+    require_all([find_case("random/231-large")])
 
 
 @pytest.mark.full

@@ -165,7 +165,7 @@ class Scores:
     @property
     def bias(self) -> Value | None:
         node, lowering = self._node, self._lowering
-        bias = node.attn_mask and self._fitted(lowering.read(node.attn_mask))
+        bias = None if node.attn_mask is None else self._fitted(lowering.read(node.attn_mask))
         if not node.alibi_mask:
             return bias
         whole, head = 1 << (self.heads.bit_length() - 1), position(self.heads, 1)
