@@ -39,7 +39,8 @@ def source_stamp(*folders: str) -> str:
     while pending:
         for entry in os.scandir(pending.pop()):
             if entry.name.endswith(".py"):
-                stamps.append((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
+                about = entry.stat()
+                stamps.append((entry.name, about.st_size, about.st_mtime_ns))
             elif entry.is_dir() and entry.name != "__pycache__":
                 pending.append(entry.path)
     return repr(sorted(stamps))

@@ -1,5 +1,6 @@
 """The engine as the SDK sees it."""
 
+import functools
 import os
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from hipdnn_providers.compiler.engine import CompilingEngine, package_stamp, sou
 from hipdnn_providers.gpu.knobs import knobs_for
 
 
+@functools.cache
 def triton_stamp() -> str | None:
     return package_stamp("triton")
 
