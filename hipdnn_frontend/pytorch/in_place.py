@@ -29,6 +29,9 @@ class Sharing:
         self._readers: dict[Tensor, set[Attributes]] = collections.defaultdict(set)
         for node in builder.graph.get_nodes():
             self._writers |= dict.fromkeys(node.get_output_tensors(), node)
+        # A reshape that a later one undid stays in the graph, but nothing uses what it reads.
+        last = [node for tensor, node in self._writers.items() if not tensor.get_is_virtual()]
+        for node in _reachable(last, self._producers):
             for tensor in node.get_input_tensors():
                 self._readers[tensor].add(node)
 

@@ -140,6 +140,19 @@ def test_running_statistics_are_updated_in_place_by_the_plan():
     assert block[1].num_batches_tracked == 3
 
 
+def test_running_statistics_behind_a_view_are_updated_in_place_too():
+    def function(x, mean, variance):
+        return functional.batch_norm(x, mean.flatten(), variance.flatten(), training=True)
+
+    inputs = random(4, 3, 5, 5), random(1, 3, 1, 1), random(1, 3, 1, 1).abs()
+    check(function, *inputs, **LOOSE)
+    run, _ = compiled(function)
+    run(*inputs)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        run(*inputs)
+    assert "aten::copy_" not in {event.name for event in profile.events()}
+
+
 def test_unaligned_and_strided_views():
     run, _ = compiled(lambda x, w: (x @ w).relu())
     memory, w = random(200), random(8, 8)
