@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 Size: TypeAlias = "int | Symbol"
 
@@ -115,6 +115,10 @@ def known_factor(size: Size) -> int:
     return math.gcd(*factors) if size.op == "add" else math.prod(factors)
 
 
+@overload
+def ceil_div(size: int, divisor: int) -> int: ...
+@overload
+def ceil_div(size: Size, divisor: Size) -> Size: ...
 def ceil_div(size: Size, divisor: Size) -> Size:
     return (size + (divisor - 1)) // divisor
 

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, get_args
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType
 from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.descriptors import has_copy_engine
 from hipdnn_providers.gpu.source import compute_capability
@@ -128,10 +129,6 @@ class _Given(NamedTuple):
     feed: str
 
 
-def _ceil(count: int, step: int) -> int:
-    return -(-count // step)
-
-
 def _largest_area(problem: Problem, target: Target) -> int:
     """Of a tile whose sums stay in registers."""
     if problem.has_prologue or problem.is_true_float32:
@@ -161,7 +158,7 @@ def blocks_at_once(problem: Problem, blocking: Blocking, target: Target) -> int:
 
 
 def _tiles(problem: Problem, blocking: Blocking) -> int:
-    across = _ceil(problem.rows, blocking.rows) * _ceil(problem.columns, blocking.columns)
+    across = ceil_div(problem.rows, blocking.rows) * ceil_div(problem.columns, blocking.columns)
     return problem.count * across
 
 
@@ -187,7 +184,10 @@ def _soft_maximum(*times: float) -> float:
 def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
     """An estimate of the time: a soft maximum of what latency, throughput and memory allow."""
     units, blocks = target.compute_units, _tiles(problem, blocking) * blocking.shares
-    each, steps = _ceil(blocks, units), _ceil(_ceil(problem.depth, blocking.depth), blocking.shares)
+    each, steps = (
+        ceil_div(blocks, units),
+        ceil_div(ceil_div(problem.depth, blocking.depth), blocking.shares),
+    )
     loaded = blocking.stage_bytes(problem.element_bytes) / 32768
     busy = max(blocks / (each * units), 0.5)
     step = max(_multiplying(problem, blocking, target), _LOADING * loaded * busy) + 0.007
@@ -200,7 +200,7 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
     ahead = max(blocking.stages - 1, 1) + 0.3 * stays
     alone = _soft_maximum(step + waiting, _LOAD_LATENCY / ahead)
     storing = (_STORING_RESIDENT if stays else _STORING) * blocking.area / 16384 + _ANY_TILE
-    rounds = _ceil(each, blocks_at_once(problem, blocking, target))
+    rounds = ceil_div(each, blocks_at_once(problem, blocking, target))
     if stays:
         latency = _BLOCK_LATENCY + rounds * (steps * alone + storing)
     else:
@@ -225,7 +225,7 @@ def _depths(problem: Problem, area: int, target: Target) -> list[int]:
     least = max(SHORTEST_SIDE, 32 // size)
     while depth > least and problem.depth <= depth // 2:
         depth //= 2
-    if depth * size == 128 and _ceil(problem.depth, depth) * depth * 4 > problem.depth * 5:
+    if depth * size == 128 and ceil_div(problem.depth, depth) * depth * 4 > problem.depth * 5:
         depth //= 1 + (problem.depth > depth)
     # Longer steps pay where little is multiplied in each, or each ends in a wait.
     is_short = area <= 2048 or (problem.is_float8 and target.kind == "cuda")
@@ -258,11 +258,11 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
 
 
 def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[int]:
-    steps, tiles = _ceil(problem.depth, blocking.depth), _tiles(problem, blocking)
+    steps, tiles = ceil_div(problem.depth, blocking.depth), _tiles(problem, blocking)
     fills = (target.compute_units * waves // tiles for waves in (1, 2, 3))
     may_split = problem.can_split and problem.depth >= _LEAST_DEPTH_TO_SPLIT
     counts = {min(count, steps // 2) for count in fills if may_split}
-    return {1} | {_ceil(steps, _ceil(steps, count)) for count in counts if count > 1}
+    return {1} | {ceil_div(steps, ceil_div(steps, count)) for count in counts if count > 1}
 
 
 def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) -> list[Feed]:
@@ -272,12 +272,12 @@ def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) 
     if given.feed != "auto":
         return [feed for feed in feeds if feed == given.feed] or feeds[-1:]
     # A tensor map's first use has a latency of its own, which small kernels notice.
-    steps = _tiles(problem, blocking) * _ceil(problem.depth, blocking.depth)
+    steps = _tiles(problem, blocking) * ceil_div(problem.depth, blocking.depth)
     is_large = blocking.rows >= 64 and steps * blocking.area >= target.compute_units * 2**17
     # The copy engine moves short lines slowly.
     is_wide = blocking.depth * problem.element_bytes >= 128 and blocking.columns >= 64
     sides = zip(problem.runs, (blocking.rows, blocking.columns), strict=True)
-    is_snug = all(_ceil(run, side) * side <= run * MOST_PADDING for run, side in sides)
+    is_snug = all(ceil_div(run, side) * side <= run * MOST_PADDING for run, side in sides)
     is_one_step = problem.has_streams and problem.depth <= blocking.depth
     return feeds if is_large and is_wide and is_snug and not is_one_step else feeds[:1]
 
