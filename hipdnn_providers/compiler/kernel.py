@@ -220,3 +220,7 @@ def substitute(value: Value, axes: Mapping[Atom, Index]) -> Value:
     for part in postorder([value], stop=lambda part: part.axes.isdisjoint(axes)):
         new[part] = _rebuilt(part, new, axes)
     return new.get(value, value)
+
+
+def values_of(stores: Iterable[Store]) -> list[Value]:
+    return [store.value for store in stores]

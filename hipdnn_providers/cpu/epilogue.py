@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Store
+from hipdnn_providers.compiler.kernel import Store, values_of
 from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.function import Function
-from hipdnn_providers.cpu.point import Point, Run, Supplier, streams_along, values_of
+from hipdnn_providers.cpu.point import Point, Run, Supplier, streams_along
 from hipdnn_providers.cpu.register import Register, Term
 from hipdnn_providers.cpu.walks import Range, crosswise, place, segments, sweep, walk
 

@@ -10,7 +10,7 @@ from hipdnn_plugin_sdk.sizes import Size, declared, product
 from hipdnn_providers.compiler.access import Access, Accesses
 from hipdnn_providers.compiler.index import Axis, volume
 from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
-from hipdnn_providers.compiler.kernel import LoopKernel, Store
+from hipdnn_providers.compiler.kernel import LoopKernel, Store, values_of
 from hipdnn_providers.compiler.tensors import fold_identity
 from hipdnn_providers.cpu import operations, vectors
 from hipdnn_providers.cpu.function import Draft, Function, Variable
@@ -21,7 +21,6 @@ from hipdnn_providers.cpu.point import (
     length_of,
     streams_along,
     supplier,
-    values_of,
 )
 from hipdnn_providers.cpu.register import Register
 from hipdnn_providers.cpu.walks import (

@@ -1,6 +1,6 @@
 """A kernel's Values at one point of its axes, or at a vector of neighbouring points."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -296,10 +296,6 @@ class Point:
                 vectors.store(address, value, mask)
             with function.when(function.size(step).differs(1)):
                 vectors.store(self._spaced(address, step, kind), value, mask)
-
-
-def values_of(stores: Sequence[Store]) -> list[Value]:
-    return [store.value for store in stores]
 
 
 def streams_along(accesses: Accesses, run: Run) -> list[Access]:

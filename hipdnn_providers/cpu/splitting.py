@@ -7,12 +7,20 @@ from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk.sizes import declared
 from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load, replaced
+from hipdnn_providers.compiler.kernel import (
+    Buffer,
+    LoopKernel,
+    Store,
+    fold,
+    load,
+    replaced,
+    values_of,
+)
 from hipdnn_providers.compiler.moments import expand_moments
 from hipdnn_providers.cpu.function import Draft
 from hipdnn_providers.cpu.layout import Layout, choose_layout
 from hipdnn_providers.cpu.loops import LoopWriter, fold_stages
-from hipdnn_providers.cpu.point import length_of, values_of
+from hipdnn_providers.cpu.point import length_of
 from hipdnn_providers.cpu.walks import Cut
 
 # A row and its columns' totals stay in the second-level cache.

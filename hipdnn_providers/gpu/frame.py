@@ -1,13 +1,12 @@
 """One launch of a loop kernel in the making: its tiles, its loops and its folds."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from hipdnn_plugin_sdk.sizes import Size, ceil_div
 from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value
-from hipdnn_providers.compiler.kernel import Store
 from hipdnn_providers.compiler.tensors import fold_identity
 from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
@@ -24,10 +23,6 @@ def is_load(value: Value) -> bool:
 
 def anything(_: Value) -> bool:
     return True
-
-
-def values_of(stores: Iterable[Store]) -> list[Value]:
-    return [store.value for store in stores]
 
 
 class Frame:

@@ -9,9 +9,17 @@ from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Buffer, LoopKernel, Store, fold, load, replaced
+from hipdnn_providers.compiler.kernel import (
+    Buffer,
+    LoopKernel,
+    Store,
+    fold,
+    load,
+    replaced,
+    values_of,
+)
 from hipdnn_providers.compiler.moments import expand_moments
-from hipdnn_providers.gpu.frame import Frame, Sweep, anything, is_load, values_of
+from hipdnn_providers.gpu.frame import Frame, Sweep, anything, is_load
 from hipdnn_providers.gpu.knobs import TILING_KNOBS
 from hipdnn_providers.gpu.positions import Span
 from hipdnn_providers.gpu.source import Draft, Source
