@@ -27,6 +27,10 @@ class TypeInfo:
             return 0
         return -self.largest if self.kind == "float" else -self.largest - 1
 
+    def byte_size(self, count: int) -> int:
+        """The whole bytes that `count` consecutive elements take. Narrow types are packed."""
+        return (count * self.bits + 7) // 8
+
 
 def _float(
     bits: int, name: str, largest: float, mantissa: int, bias: int, struct: str | None = None
