@@ -5,4 +5,6 @@ roots       which values a kernel computes for their own sake
 fusion      which roots share a kernel (`domain` places them on its axes)
 schedule    each kernel as stores of element expressions (`kernel`, `inline`, `index`)
 memory      the workspace
+
+Emitters also share `access` (how a kernel walks memory), `folds` and `moments`.
 """

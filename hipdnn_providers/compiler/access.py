@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hipdnn_plugin_sdk.sizes import declared
 from hipdnn_providers.compiler.index import Axis, Index, Quotient, volume
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Buffer, Store
+from hipdnn_providers.compiler.kernel import Buffer, Store, values_of
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Accesses:
     """The loads and stores behind some stores and other values."""
 
     def __init__(self, stores: Sequence[Store], others: Sequence[Value] = ()) -> None:
-        values = list(postorder([*(store.value for store in stores), *others]))
+        values = list(postorder([*values_of(stores), *others]))
         loads = dict.fromkeys(value.attr for value in values if value.op == "load")
         self.all = [Access(store.buffer, store.offset, True) for store in stores]
         self.all += [Access(buffer, offset, False) for buffer, offset in loads]

@@ -12,6 +12,7 @@ from hipdnn_providers.compiler.index import (
     Index,
     Quotient,
     Shape,
+    axes_in,
     axes_of,
     coordinates_of,
     flatten,
@@ -32,15 +33,15 @@ def loop_shape(root: Value) -> Shape:
 
 
 def folded_axes(root: Value, coordinates: Coordinates) -> frozenset[Axis]:
-    return frozenset().union(*(coordinates[axis].axes for axis in root.attr[1]))
+    return axes_in(coordinates[axis] for axis in root.attr[1])
 
 
 def covered_axes(coordinates: Coordinates, shape: Shape) -> frozenset[Axis] | None:
     """The axes whose points map one to one onto a tensor's elements, if some do."""
     pairs = [(index, size) for index, size in zip(coordinates, shape, strict=True) if size != 1]
-    axes = [index.atom for index, size in pairs if getattr(index.atom, "size", None) == size]
-    if len(set(axes)) == len(pairs):
-        return frozenset(axis for axis in axes if isinstance(axis, Axis))
+    axes = axes_in(index for index, size in pairs if index.is_axis_of(size))
+    if len(axes) == len(pairs):
+        return axes
     position = flatten(coordinates, shape)
     reach = 1
     for atom, factor in sorted(position.terms, key=lambda term: declared(term[1])):
@@ -79,13 +80,12 @@ class Domain:
         known.sort(key=lambda read: (read[0] not in self.members, -read[0].volume))
         for source, wanted in known[:2]:
             held = self.position(source) if source in self.members else self.reads[source]
-            held_axes = frozenset().union(*(index.axes for index in held))
             bound = {
                 index.atom: own for index, own in zip(wanted, held, strict=True) if index.terms
             }
             if not all(isinstance(atom, Axis) for atom in bound):
                 bound = {}
-            for candidates in (held_axes, self.varying):
+            for candidates in (axes_in(held), self.varying):
                 yield from self._completed(shape, bound, candidates)
         yield from self._completed(shape, {}, self.varying)
 
@@ -93,7 +93,7 @@ class Domain:
         self, shape: Shape, bound: dict[Atom | None, Index], candidates: frozenset[Axis]
     ) -> Iterator[Coordinates]:
         """Lay the axes that are not bound over the unused candidates, in row-major order."""
-        taken = frozenset().union(*(index.axes for index in bound.values()))
+        taken = axes_in(bound.values())
         spare = [axis for axis in self.axes if axis in candidates - taken]
         free = [axis for axis in axes_of(shape) if axis.size != 1 and axis not in bound]
         sizes, spare_sizes = [axis.size for axis in free], [axis.size for axis in spare]
@@ -175,6 +175,7 @@ class Domain:
         )
 
     def _with_fold(self, root: Value, coordinates: Coordinates, longest: int) -> "Domain | None":
+        """This domain with the fold's axes as its rows, block or columns, if they can be."""
         axes = folded_axes(root, coordinates)
         if any(index.axes & axes for index in aligned(coordinates, root.shape)):
             return None

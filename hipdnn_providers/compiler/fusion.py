@@ -62,12 +62,13 @@ class _Fusion:
         """By a tensor that it streams or a layout that it has, the newest domain with no anchor."""
 
     def steps(self) -> list[Step]:
+        # For each value that follows from a main loop, the width of what that loop stores for it.
         epilogue_bits: dict[Value, int] = {}
         for value in self._roots.order:
-            carried = [epilogue_bits[arg] for arg in value.args if arg in epilogue_bits]
-            bits = TYPES[value.data_type].bits
             if value.op == "anchor":
                 continue
+            carried = [epilogue_bits[arg] for arg in value.args if arg in epilogue_bits]
+            bits = TYPES[value.data_type].bits
             if value.op == "result":
                 self._add_result(value)
             elif value in self._roots.chosen:
@@ -158,6 +159,7 @@ class _Fusion:
         return looped.shape, self._program.orders.get(looped)
 
     def _join(self, root: Value, *, only_anchors: bool) -> bool:
+        """Add the root to a step that exists, and say whether any took it."""
         shape = loop_shape(root)
         reads, _ = self._reads(root, coordinates_of(axes_of(shape)))
         for step, key in self._candidates(root, reads):
@@ -203,6 +205,7 @@ class _Fusion:
         """Delay each step whose output may be in place until the input's other readers have run."""
         readers: dict[Value, list[Step]] = {}
         needs: dict[Step, list[Step]] = {}
+        # As sets of bits, by position. A step is among its own.
         ancestors: dict[Step, int] = {}
         for step in steps:
             needs[step] = [self._places[s][0] for s in step.sources if s in self._places]
@@ -214,7 +217,7 @@ class _Fusion:
         for source, outputs in self._program.overwritable.items():
             for writer in (self._places[output][0] for output in outputs):
                 others = readers.get(source, [])
-                needs[writer] += [s for s in others if not ancestors[s] >> writer.position & 1]
+                needs[writer] += [s for s in others if not ancestors[s] & (1 << writer.position)]
         order = topological_order([needs[step] for step in steps], [[step] for step in steps])
         # A cycle means that some of those outputs cannot be in place together.
         return [steps[position] for position in order] if len(order) == len(steps) else steps

@@ -4,7 +4,7 @@ There is no remainder: `i % n` is `i - n * (i // n)`, which lets a reshape of de
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -128,6 +128,10 @@ class Index:
         is_bare = len(self.terms) == 1 and self.terms[0][1] == 1 and self.constant == 0
         return self.terms[0][0] if is_bare else None
 
+    def is_axis_of(self, size: Size) -> bool:
+        """Whether this is nothing but an axis of that size."""
+        return isinstance(self.atom, Axis) and self.atom.size == size
+
     @cached_property
     def bounds(self) -> tuple[int, int] | None:
         """The least and greatest value under any override, or None if they are unknown."""
@@ -178,6 +182,7 @@ Coordinates: TypeAlias = tuple[Index, ...]
 
 
 def _term_order(term: tuple[Atom, Size]) -> tuple[int, str]:
+    """Axes by their numbers, then the other atoms, so that equal sums are equal tuples."""
     atom = term[0]
     return (atom.number, "") if isinstance(atom, Axis) else (2**62, repr(atom))
 
@@ -192,6 +197,10 @@ def _atom_bounds(atom: Atom) -> tuple[int, int] | None:
 
 def axes_of(shape: Sequence[Size], first: int = 0) -> tuple[Axis, ...]:
     return tuple(Axis(first + position, size) for position, size in enumerate(shape))
+
+
+def axes_in(indices: Iterable[Index]) -> frozenset[Axis]:
+    return frozenset().union(*(index.axes for index in indices))
 
 
 def coordinates_of(axes: Sequence[Axis]) -> Coordinates:

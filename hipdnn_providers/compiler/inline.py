@@ -14,7 +14,7 @@ from hipdnn_providers.compiler.index import (
     dot,
 )
 from hipdnn_providers.compiler.ir import Value, bitcast, cast, make, size_value, where
-from hipdnn_providers.compiler.kernel import Buffer, always, index_value, load
+from hipdnn_providers.compiler.kernel import Buffer, always, both, index_value, load
 from hipdnn_providers.compiler.tensors import View, aligned
 
 Request: TypeAlias = tuple[Value, Coordinates, Value]
@@ -79,8 +79,8 @@ class Inliner:
         inside = always()
         if spec.fill is not None:
             for condition in _range_checks(spec.coordinates, picked, source.shape):
-                inside = _both(inside, condition)
-        element = yield source, aligned(picked, source.shape), _both(guard, inside)
+                inside = both(inside, condition)
+        element = yield source, aligned(picked, source.shape), both(guard, inside)
         if spec.fill is None or inside is always():
             return element
         return where(inside, element, spec.fill)
@@ -90,14 +90,10 @@ def _positions(value: Value, coordinates: Coordinates) -> dict[Atom, Index]:
     return dict(zip(axes_of(value.shape), coordinates, strict=True))
 
 
-def _both(first: Value, second: Value) -> Value:
-    return second if first is always() else first if second is always() else first & second
-
-
 def _range_checks(general: Coordinates, picked: Coordinates, shape: Shape) -> list[Value]:
     checks = []
     for pattern, index, size in zip(general, picked, shape, strict=True):
-        if getattr(pattern.atom, "size", None) == size:
+        if pattern.is_axis_of(size):
             continue
         bounds = pattern.bounds
         if bounds is None or bounds[0] < 0:
@@ -109,7 +105,7 @@ def _range_checks(general: Coordinates, picked: Coordinates, shape: Shape) -> li
 
 def as_bytes(buffer: Buffer) -> Buffer:
     """The memory of a packed tensor."""
-    count = -(-buffer.extent * TYPES[buffer.data_type].bits // 8)
+    count = TYPES[buffer.data_type].byte_size(buffer.extent)
     return Buffer(buffer.name, DataType.UINT8, (count,), (1,), buffer.uid, buffer.alignment)
 
 
@@ -122,6 +118,6 @@ def load_element(buffer: Buffer, coordinates: Coordinates, guard: Value) -> Valu
     shift = cast(index_value(first_bit % 8), DataType.INT32)
     word = cast(load(memory, first_bit // 8, guard), DataType.INT32)
     if 8 % bits:
-        spills = _both(guard, shift > 8 - bits)
+        spills = both(guard, shift > 8 - bits)
         word |= cast(load(memory, first_bit // 8 + 1, spills), DataType.INT32) << 8
     return bitcast(cast((word >> shift) & ((1 << bits) - 1), DataType.UINT8), buffer.data_type)

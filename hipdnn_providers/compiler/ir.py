@@ -5,6 +5,7 @@ operations. Fusion turns them into Values that are one element, as a function of
 loads, indices, folds, accumulators and the same elementwise operations.
 """
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -122,14 +123,11 @@ class Value:
     @property
     def volume(self) -> int:
         """The most elements that the tensor can have."""
-        count = 1
-        for size in self.shape:
-            count *= declared(size)
-        return count
+        return math.prod(map(declared, self.shape))
 
     @property
     def byte_count(self) -> int:
-        return self.volume * TYPES[self.data_type].bits // 8
+        return TYPES[self.data_type].byte_size(self.volume)
 
 
 def make(

@@ -16,7 +16,7 @@ Beside the elementwise operations, an element's Value is one of:
 Where its guard is false a load must not touch memory, and its result is not used.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from hipdnn_backend.model import TYPES, DataType
@@ -73,6 +73,11 @@ class Store:
     axes: frozenset[Axis]
     """The axes whose points each write one element."""
 
+    @property
+    def loaded(self) -> Value:
+        """The value as a later launch reads it back."""
+        return load(self.buffer, self.offset)
+
 
 @dataclass(frozen=True)
 class LoopKernel:
@@ -92,12 +97,11 @@ class LoopKernel:
     nodes: tuple[int, ...] = ()
 
     def values(self) -> list[Value]:
-        return list(postorder(store.value for store in self.stores))
+        return list(postorder(values_of(self.stores)))
 
     def rewritten(self, change: Callable[[Value], Value]) -> "LoopKernel":
-        values = rewrite([store.value for store in self.stores], change)
-        pairs = zip(self.stores, values, strict=True)
-        return replace(self, stores=tuple(replace(store, value=value) for store, value in pairs))
+        values = rewrite(values_of(self.stores), change)
+        return replace(self, stores=_storing(self.stores, values))
 
 
 @dataclass(frozen=True)
@@ -155,6 +159,13 @@ Kernel = LoopKernel | AnchorKernel
 
 def always() -> Value:
     return const(True, DataType.BOOLEAN)
+
+
+def both(first: Value, second: Value) -> Value:
+    """Two guards as one."""
+    if first is always():
+        return second
+    return first if second is always() else first & second
 
 
 def index_value(index: Index) -> Value:
@@ -224,3 +235,12 @@ def substitute(value: Value, axes: Mapping[Atom, Index]) -> Value:
 
 def values_of(stores: Iterable[Store]) -> list[Value]:
     return [store.value for store in stores]
+
+
+def _storing(stores: Sequence[Store], values: Sequence[Value]) -> tuple[Store, ...]:
+    return tuple(replace(store, value=value) for store, value in zip(stores, values, strict=True))
+
+
+def with_values(stores: Sequence[Store], replacements: Mapping[Value, Value]) -> tuple[Store, ...]:
+    """The stores with others in place of some parts of their values."""
+    return _storing(stores, replaced(values_of(stores), replacements))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hipdnn_plugin_sdk.launch import Argument, Pointer, Workspace
+from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.compiler.kernel import Buffer
 
 # A whole number of cache lines on every target.
@@ -24,7 +25,7 @@ class MemoryPlan:
         taken: list[list[tuple[int, int]]] = [[] for _ in launches]
         # The largest go first, so that small ones fill gaps rather than make them.
         for buffer in sorted(lives, key=lambda buffer: -buffer.byte_count):
-            size = -(-buffer.byte_count // _GRANULE) * _GRANULE
+            size = ceil_div(buffer.byte_count, _GRANULE) * _GRANULE
             neighbours = {extent for step in lives[buffer] for extent in taken[step]}
             start = self.offsets[buffer] = _first_gap(sorted(neighbours), size)
             for step in lives[buffer]:

@@ -7,10 +7,7 @@ share its kernel; otherwise it goes through memory.
 from dataclasses import dataclass
 
 from hipdnn_backend.model import TYPES
-from hipdnn_providers.compiler.index import Coordinates, axes_of, coordinates_of
-from hipdnn_providers.compiler.inline import Inliner, load_element
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import Operand
 from hipdnn_providers.compiler.lowering.context import Program
 
 # Past these, an expression is cut: kernels take a bounded number of arguments, and compile time
@@ -90,21 +87,14 @@ class Roots:
         base = operand
         while base.op == "view" and base not in self.chosen:
             base = base.args[0]
-        if not self._is_strided_view(operand, base):
+        found = self._program.operand(operand, lambda value: value is base or value in self.chosen)
+        if found.strided is None:
             self.chosen.add(operand)
         elif base.op != "input":
             self.chosen.add(base)
 
-    def _is_strided_view(self, operand: Value, base: Value) -> bool:
-        def read(source: Value, coordinates: Coordinates, guard: Value) -> Value:
-            return load_element(self._program.buffer(source), coordinates, guard)
-
-        axes = axes_of(operand.shape)
-        inliner = Inliner(lambda value: value is base or value in self.chosen, read)
-        element = inliner.element(operand, coordinates_of(axes))
-        return Operand(axes, element).strided is not None
-
     def _root_shared_values(self) -> None:
+        """Compute once each costly tensor that several roots read, unless one broadcasts it."""
         widest_reader: dict[Value, int] = {}
         for value in reversed(self.order):
             is_shared = value in self.owners and self.owners[value] is None

@@ -6,7 +6,7 @@ from hipdnn_backend.model import GraphSpec
 from hipdnn_plugin_sdk.launch import Guard
 from hipdnn_providers.compiler.domain import Domain, folded_axes
 from hipdnn_providers.compiler.fusion import Step, fuse
-from hipdnn_providers.compiler.index import Coordinates, axes_of, coordinates_of, dot
+from hipdnn_providers.compiler.index import Coordinates, axes_in, axes_of, coordinates_of, dot
 from hipdnn_providers.compiler.inline import Inliner, load_element
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import (
@@ -100,6 +100,6 @@ class _StepWriter:
             if buffers is None:
                 buffers = [self._program.buffer(member)] if member in self._loaded else []
             position = domain.position(member)
-            axes = frozenset().union(*(index.axes for index in position))
+            axes = axes_in(position)
             stores += [Store(each, dot(position, each.strides), value, axes) for each in buffers]
         return tuple(stores)

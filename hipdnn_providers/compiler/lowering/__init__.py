@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hipdnn_backend.model import GraphSpec
 from hipdnn_plugin_sdk.launch import Guard
-from hipdnn_plugin_sdk.sizes import Size, Symbol, apply
+from hipdnn_plugin_sdk.sizes import Size, Symbol, apply, declared
 from hipdnn_providers.compiler.ir import ELEMENTWISE, Value, postorder
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.lowering import (  # noqa: F401 (they register their rules)
@@ -68,8 +68,7 @@ def _overwritable(program: Program) -> dict[Value, list[Value]]:
     """Each input that reaches an output of its own layout element by element."""
 
     def layout(buffer: Buffer) -> object:
-        sizes = (getattr(size, "declared", size) for size in buffer.shape + buffer.strides)
-        return buffer.data_type, *sizes
+        return buffer.data_type, *map(declared, buffer.shape + buffer.strides)
 
     written = {layout(buffer) for buffers in program.outputs.values() for buffer in buffers}
     reached: dict[Value, frozenset[Value]] = {}

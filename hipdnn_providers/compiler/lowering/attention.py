@@ -76,11 +76,7 @@ class AttentionForward(AttentionAnchor):
         return (*named["q"].shape[:3], named["v"].shape[3])
 
     def quantized(self, weights: Value, terms: Mapping[str, Value]) -> Value:
-        """For tensors or for elements."""
-        if self.weight_type is None:
-            return weights
-        rounded = convert(weights * terms["weight_scale"], self.weight_type)
-        return convert(rounded, weights.data_type)
+        return _quantized(weights, terms, self.weight_type)
 
 
 @dataclass(frozen=True)
@@ -99,6 +95,13 @@ class BiasGradient(AttentionAnchor):
     """From `AttentionBackward`'s operands, one result: dscores, summed over some axes."""
 
     summed: tuple[int, ...] = ()
+
+
+def _quantized(weights: Value, terms: Mapping[str, Value], weight_type: DataType | None) -> Value:
+    """For tensors or for elements."""
+    if weight_type is None:
+        return weights
+    return convert(convert(weights * terms["weight_scale"], weight_type), weights.data_type)
 
 
 def _product_type(matrices: Iterable[Value], lowering: Lowering) -> DataType:
@@ -164,9 +167,7 @@ def _decomposed_forward(
     value = _all_scores(scores, terms)
     peak = reduce("max", value, [3])
     weights = apply("exp", value - shift_for(peak))
-    mixing = AttentionForward((), frozenset(), value.data_type, weight_type).quantized(
-        weights, terms
-    )
+    mixing = _quantized(weights, terms, weight_type)
     mixing = mixing * terms["keep"] if "keep" in terms else mixing
     return _product(mixing, scores.rows("v")), peak, reduce("add", weights, [3])
 
@@ -188,6 +189,7 @@ def forward(node: Sdpa, lowering: Lowering) -> None:
     mixed, peak, total = results or _decomposed_forward(scores, terms, weight_type)
 
     factor = one
+    # The peak's own weight is 1, unless the row is empty or a score is not finite.
     largest_weight = where(total.equals(0), 0, total - total + 1)
     if node.sink_token is not None:
         sink = lowering.read(node.sink_token, rank=4)
@@ -230,7 +232,7 @@ def _sum_heads(value: Value, heads: int) -> Value:
 def _decomposed_backward(scores: Scores, terms: Mapping[str, Value]) -> tuple[Value, ...]:
     """`AttentionBackward`'s results with all of q's heads, then dscores."""
     stats, delta = scores.rows("stats"), terms["delta"]
-    weights = apply("exp", _all_scores(scores, terms) - _finite_below(stats))
+    weights = apply("exp", _all_scores(scores, terms) - _backward_shift(stats))
     do, keep = scores.rows("do"), terms.get("keep", 1)
     pull = _product(do, _turned(scores.rows("v")))
     dscores = _masked(weights * (pull * keep - delta), scores, terms, 0.0)
@@ -242,7 +244,7 @@ def _decomposed_backward(scores: Scores, terms: Mapping[str, Value]) -> tuple[Va
     )
 
 
-def _finite_below(stats: Value) -> Value:
+def _backward_shift(stats: Value) -> Value:
     """A row with no keys has -inf; with +inf in its place, its weights come out as 0."""
     return where(stats.equals(-math.inf), math.inf, stats)
 
@@ -251,7 +253,7 @@ def _finite_below(stats: Value) -> Value:
 def backward(node: SdpaBackward, lowering: Lowering) -> None:
     scores = Scores(node, lowering)
     terms = scores.terms()
-    terms["stats"] = _finite_below(convert(scores.operand("stats"), lowering.compute_type))
+    terms["stats"] = _backward_shift(convert(scores.operand("stats"), lowering.compute_type))
     parts = scores.rows("do") * scores.rows("o")
     if "keep" in terms and node.dropout_scale_inv is not None:
         parts *= scores.dropout_scale * lowering.scalar(node.dropout_scale_inv)

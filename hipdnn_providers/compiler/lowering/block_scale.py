@@ -16,8 +16,8 @@ def _per_element(scale: Value, shape: Shape, blocks: Dims) -> Value:
 @lowers(BlockScaleDequantize)
 def dequantize(node: BlockScaleDequantize, lowering: Lowering) -> None:
     x, scale = lowering.read(node.x), lowering.read(node.scale)
-    for given, size, block in zip(scale.shape, x.shape, node.blocks, strict=True):
-        lowering.require_equal(given, ceil_div(size, block))
+    counts = [ceil_div(size, block) for size, block in zip(x.shape, node.blocks, strict=True)]
+    lowering.require_shape(scale.shape, counts)
     if node.is_negative_scale:
         scale = apply("pow", 2, -scale)
     lowering.write(node.y, x * _per_element(scale, x.shape, node.blocks))
@@ -40,20 +40,22 @@ def quantize(node: BlockScaleQuantize, lowering: Lowering) -> None:
     top = min(target.largest, TYPES[x.data_type].largest)
     lowering.write(node.scale, round_up(apply("exact_div", peak, top), node.scale.data_type))
 
-    scale = convert(lowering.stored(node.scale), x.data_type)
-    if node.scale.data_type is DataType.FP8_E8M0:
-        y = x * _per_element(apply("exact_div", 1, scale), x.shape, node.blocks)
-    elif target.bits <= 8:
-        # The boost keeps the reciprocal of a tiny scale finite.
-        boost = where(scale < 2.0**-100, const(2.0**64, x.data_type), 1)
-        inverse = where(scale.equals(0), 0, apply("exact_div", 1, scale * boost))
-        y = (
-            x
-            * _per_element(boost, x.shape, node.blocks)
-            * _per_element(inverse, x.shape, node.blocks)
-        )
-    else:
-        scale = _per_element(scale, x.shape, node.blocks)
-        y = where(scale.equals(0), 0, apply("exact_div", x, scale))
+    y = _divided(node, x, convert(lowering.stored(node.scale), x.data_type))
     # Narrower types saturate by themselves.
     lowering.write(node.y, clamp(y, -top, top) if target.bits > 8 else y)
+
+
+def _divided(node: BlockScaleQuantize, x: Value, scale: Value) -> Value:
+    """Each element over its block's scale: by one reciprocal a block, where y cannot tell."""
+
+    def spread(value: Value) -> Value:
+        return _per_element(value, x.shape, node.blocks)
+
+    if node.scale.data_type is DataType.FP8_E8M0:
+        return x * spread(apply("exact_div", 1, scale))
+    if TYPES[node.y.data_type].bits > 8:
+        return where(spread(scale).equals(0), 0, apply("exact_div", x, spread(scale)))
+    # The boost keeps the reciprocal of a tiny scale finite.
+    boost = where(scale < 2.0**-100, const(2.0**64, x.data_type), 1)
+    inverse = where(scale.equals(0), 0, apply("exact_div", 1, scale * boost))
+    return x * spread(boost) * spread(inverse)

@@ -17,9 +17,16 @@ from hipdnn_backend.model import (
 )
 from hipdnn_plugin_sdk.launch import Guard
 from hipdnn_plugin_sdk.sizes import Size, Symbol, apply, declared
-from hipdnn_providers.compiler.index import Shape, dense_strides
+from hipdnn_providers.compiler.index import (
+    Coordinates,
+    Shape,
+    axes_of,
+    coordinates_of,
+    dense_strides,
+)
+from hipdnn_providers.compiler.inline import Inliner, load_element
 from hipdnn_providers.compiler.ir import ELEMENTWISE, Value, const, make, postorder
-from hipdnn_providers.compiler.kernel import Buffer
+from hipdnn_providers.compiler.kernel import Buffer, Operand
 from hipdnn_providers.compiler.lowering.packing import packed_output
 from hipdnn_providers.compiler.machine import Machine
 from hipdnn_providers.compiler.numbers import convert
@@ -56,6 +63,11 @@ class Program:
     guards: tuple[Guard, ...] = ()
     _workspace: dict[Value, Buffer] = field(default_factory=dict)
 
+    def order(self, value: Value) -> Dims | None:
+        """The axis order in memory that something asks of a value, outermost first."""
+        order: Dims | None = value.attr if value.op == "materialize" else self.orders.get(value)
+        return order
+
     def buffer(self, value: Value) -> Buffer:
         """Where kernels load an input or another kernel's root from."""
         if value.op == "input":
@@ -64,11 +76,19 @@ class Program:
         if value in self.outputs:
             return self.outputs[value][0]
         if value not in self._workspace:
-            order = value.attr if value.op == "materialize" else self.orders.get(value)
-            strides = dense_strides(value.shape, order)
+            strides = dense_strides(value.shape, self.order(value))
             name = self.tensors.get(value) or "temporary"
             self._workspace[value] = Buffer(name, value.data_type, value.shape, strides)
         return self._workspace[value]
+
+    def operand(self, value: Value, is_root: Callable[[Value], bool]) -> Operand:
+        """What a main loop finds of a value, if the inputs and those roots are in memory."""
+
+        def read(source: Value, coordinates: Coordinates, guard: Value) -> Value:
+            return load_element(self.buffer(source), coordinates, guard)
+
+        axes = axes_of(value.shape)
+        return Operand(axes, Inliner(is_root, read).element(value, coordinates_of(axes)))
 
 
 class Lowering:
@@ -89,7 +109,8 @@ class Lowering:
         self._position = 0
 
     def lower_nodes(self) -> None:
-        for self._position, node in enumerate(self.graph.nodes):  # noqa: B020
+        for position, node in enumerate(self.graph.nodes):
+            self._position = position
             RULES[type(node)](node, self)
 
     @property
@@ -111,6 +132,10 @@ class Lowering:
         if first != second:
             self.equalities.append((first, second))
             self.require(apply("eq", first, second), "the overridden dims do not fit together")
+
+    def require_shape(self, given: Sequence[Size], wanted: Sequence[Size]) -> None:
+        for first, second in zip(given, wanted, strict=True):
+            self.require_equal(first, second)
 
     def fixed(self, size: Size, what: str) -> int:
         """A size that the kernel is specialised on, and which overrides must leave alone."""
@@ -196,26 +221,25 @@ class Lowering:
         value = convert(unrounded, tensor.data_type)
         if value.op in ("input", "const", "scalar") or value in program.tensors:
             value = copy(value)
-        self._record([value])
+        self._record(value)
         self._values[tensor.uid] = value
         program.tensors[value] = tensor.name
         for part in (value, unrounded):
             program.orders.setdefault(part, axis_order(tensor.strides))
         if not tensor.virtual:
             buffer = self.buffer(tensor)
-            for size, given in zip(value.shape, buffer.shape, strict=True):
-                self.require_equal(given, size)
+            self.require_shape(buffer.shape, value.shape)
             if TYPES[tensor.data_type].bits < 8:
                 self._values[tensor.uid], value, buffer = packed_output(value, buffer)
-                self._record([value])
             elif place is not None:
                 value, buffer = place(value, buffer)
-                self._record([value])
+            self._record(value)
             program.outputs.setdefault(value, []).append(buffer)
 
-    def _record(self, values: Sequence[Value]) -> None:
+    def _record(self, result: Value) -> None:
+        """Credit a result's new parts to this node, and require that their operands broadcast."""
         origins = self.program.origins
-        for value in postorder(values, stop=lambda part: not part.args or part in origins):
+        for value in postorder([result], stop=lambda part: not part.args or part in origins):
             origins[value] = self._position
             if value.op in ELEMENTWISE and self.graph.is_override_shape_enabled:
                 for arg in value.args:

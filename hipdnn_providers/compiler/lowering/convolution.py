@@ -17,7 +17,7 @@ from hipdnn_backend.model import (
 from hipdnn_providers.compiler.index import Coordinates, Index, Shape
 from hipdnn_providers.compiler.ir import Value, where
 from hipdnn_providers.compiler.lowering.context import Lowering, lowers
-from hipdnn_providers.compiler.lowering.factors import accumulated, alike, read_factors
+from hipdnn_providers.compiler.lowering.factors import accumulated, read_alike
 from hipdnn_providers.compiler.lowering.resample import window_positions
 from hipdnn_providers.compiler.tensors import Anchor, iota, reduce, reshape, view
 
@@ -118,7 +118,7 @@ def _weights(spec: Correlation, x: Value, dy: Value) -> Value:
     return _summed(spec, view(x, shape, pick, fill=0) * gradients)
 
 
-def decomposed(spec: Correlation, first: Value, second: Value) -> Value:
+def _decomposed(spec: Correlation, first: Value, second: Value) -> Value:
     """The result through views and one reduction."""
     rule = {"forward": _forward, "data": _data, "weights": _weights}[spec.direction]
     return rule(spec, *(accumulated(factor, spec.accumulator) for factor in (first, second)))
@@ -158,36 +158,28 @@ def _specify(
 
 def _correlate(lowering: Lowering, spec: Correlation, *operands: Value) -> Value:
     results = lowering.machine.contract(spec, operands, lowering)
-    return results[0] if results else decomposed(spec, *operands)
-
-
-def _check_gradient(lowering: Lowering, spec: Correlation, dy: Value) -> None:
-    for given, wanted in zip(dy.shape, spec.features, strict=True):
-        lowering.require_equal(given, wanted)
+    return results[0] if results else _decomposed(spec, *operands)
 
 
 @lowers(ConvolutionFwd)
 def forward(node: ConvolutionFwd, lowering: Lowering) -> None:
-    factors, accumulator = read_factors(lowering, node.x, node.w)
-    x, w = alike(factors, accumulator)
+    (x, w), accumulator = read_alike(lowering, node.x, node.w)
     spec = _specify(node, lowering, "forward", x.shape, w.shape, accumulator, node.y)
     lowering.write(node.y, _correlate(lowering, spec, x, _oriented(node, w)))
 
 
 @lowers(ConvolutionBwd)
 def data_gradient(node: ConvolutionBwd, lowering: Lowering) -> None:
-    factors, accumulator = read_factors(lowering, node.dy, node.w)
-    dy, w = alike(factors, accumulator)
+    (dy, w), accumulator = read_alike(lowering, node.dy, node.w)
     image = (dy.shape[0], *lowering.dims(node.dx)[1:])
     spec = _specify(node, lowering, "data", image, w.shape, accumulator, node.dx)
-    _check_gradient(lowering, spec, dy)
+    lowering.require_shape(dy.shape, spec.features)
     lowering.write(node.dx, _correlate(lowering, spec, dy, _oriented(node, w)))
 
 
 @lowers(ConvolutionWrw)
 def weight_gradient(node: ConvolutionWrw, lowering: Lowering) -> None:
-    factors, accumulator = read_factors(lowering, node.x, node.dy)
-    x, dy = alike(factors, accumulator)
+    (x, dy), accumulator = read_alike(lowering, node.x, node.dy)
     spec = _specify(node, lowering, "weights", x.shape, node.dw.dims, accumulator, node.dw)
-    _check_gradient(lowering, spec, dy)
+    lowering.require_shape(dy.shape, spec.features)
     lowering.write(node.dw, _oriented(node, _correlate(lowering, spec, x, dy)))

@@ -40,6 +40,12 @@ def alike(factors: Sequence[Value], accumulator: DataType) -> list[Value]:
     return list(factors)
 
 
+def read_alike(lowering: Lowering, *tensors: TensorSpec) -> tuple[list[Value], DataType]:
+    """The operands as `alike` types them, and the accumulator's type."""
+    factors, accumulator = read_factors(lowering, *tensors)
+    return alike(factors, accumulator), accumulator
+
+
 def accumulated(factor: Value, accumulator: DataType) -> Value:
     return cast(widen(factor), accumulator)
 

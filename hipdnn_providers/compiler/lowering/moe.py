@@ -12,7 +12,7 @@ from hipdnn_plugin_sdk.sizes import Size
 from hipdnn_providers.compiler.index import ZERO, Index, Lookup
 from hipdnn_providers.compiler.ir import Value, apply, const, size_value, where
 from hipdnn_providers.compiler.lowering.context import Lowering, lowers
-from hipdnn_providers.compiler.lowering.factors import accumulated, alike, read_factors
+from hipdnn_providers.compiler.lowering.factors import accumulated, read_alike
 from hipdnn_providers.compiler.lowering.ragged import bounded
 from hipdnn_providers.compiler.tensors import Anchor, iota, materialize, reduce, reshape, view
 
@@ -48,11 +48,6 @@ class GroupedWeightGradient(Anchor):
 
     def inlines(self, operand: int) -> bool:
         return operand == 2
-
-
-def _factors(lowering: Lowering, *tensors: TensorSpec) -> tuple[list[Value], DataType]:
-    factors, accumulator = read_factors(lowering, *tensors)
-    return alike(factors, accumulator), accumulator
 
 
 def _matrix(value: Value) -> Value:
@@ -96,7 +91,7 @@ def _scattered(product: Value, destinations: Value, edges: Value) -> Value:
 
 @lowers(MoeGroupedMatmul)
 def grouped_matmul(node: MoeGroupedMatmul, lowering: Lowering) -> None:
-    (token, weight), accumulator = _factors(lowering, node.token, node.weight)
+    (token, weight), accumulator = read_alike(lowering, node.token, node.weight)
     token = _matrix(token)
     lowering.fixed(weight.shape[0], "the number of experts")
     lowering.require_equal(token.shape[1], weight.shape[1])
@@ -129,22 +124,26 @@ def grouped_matmul(node: MoeGroupedMatmul, lowering: Lowering) -> None:
     lowering.write(node.output, reshape(output, (1, *output.shape)))
 
 
+def _decomposed_gradient(
+    token: Value, doutput: Value, edges: Value, accumulator: DataType
+) -> Value:
+    (rows, depth), groups = token.shape, edges.shape[0] - 1
+    shape = (groups, depth, doutput.shape[1], rows)
+    left = view(accumulated(token, accumulator), shape, lambda i: [i[3], i[1]])
+    right = view(accumulated(doutput, accumulator), shape, lambda i: [i[3], i[2]])
+    group = reshape(_group_of_row(edges, rows), (rows,))
+    is_own = group.equals(iota((groups, 1, 1, 1), lambda i: i[0]))
+    return reshape(reduce("add", where(is_own, left * right, 0), [3]), shape[:3])
+
+
 @lowers(MoeGroupedMatmulBwd)
 def grouped_weight_gradient(node: MoeGroupedMatmulBwd, lowering: Lowering) -> None:
-    factors, accumulator = _factors(lowering, node.token, node.doutput)
+    factors, accumulator = read_alike(lowering, node.token, node.doutput)
     token, doutput = map(_matrix, factors)
-    (rows, depth), columns = token.shape, doutput.shape[1]
+    rows = token.shape[0]
     lowering.require_equal(doutput.shape[0], rows)
     edges = _edges(node.first_token_offset, rows, lowering)
-    spec = GroupedWeightGradient(accumulator)
-    if results := lowering.machine.contract(spec, [token, doutput, edges], lowering):
-        lowering.write(node.dweight, results[0])
-        return
-    shape = (edges.shape[0] - 1, depth, columns, rows)
-    left = view(accumulated(token, spec.accumulator), shape, lambda i: [i[3], i[1]])
-    right = view(accumulated(doutput, spec.accumulator), shape, lambda i: [i[3], i[2]])
-    group = reshape(_group_of_row(edges, rows), (rows,))
-    is_own = group.equals(iota((shape[0], 1, 1, 1), lambda i: i[0]))
-    lowering.write(
-        node.dweight, reshape(reduce("add", where(is_own, left * right, 0), [3]), shape[:3])
-    )
+    operands = token, doutput, edges
+    results = lowering.machine.contract(GroupedWeightGradient(accumulator), operands, lowering)
+    dweight = results[0] if results else _decomposed_gradient(*operands, accumulator)
+    lowering.write(node.dweight, dweight)

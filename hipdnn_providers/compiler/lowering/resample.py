@@ -18,7 +18,7 @@ from hipdnn_backend.model import (
     Window,
 )
 from hipdnn_plugin_sdk import sizes
-from hipdnn_plugin_sdk.sizes import Size
+from hipdnn_plugin_sdk.sizes import Size, ceil_div
 from hipdnn_providers.compiler.index import Coordinates, Index, Shape, flatten
 from hipdnn_providers.compiler.ir import Number, Value, apply, cast, const, size_value, where
 from hipdnn_providers.compiler.lowering.context import Lowering, lowers
@@ -57,6 +57,10 @@ class _Tap:
     def read(self, source: Value, fill: Number) -> Value:
         return view(source, self.shape, lambda i: [*i[:2], *self.locate(i)], fill)
 
+    def is_inside(self, source: Value) -> Value:
+        """Whether it reads the source rather than its padding."""
+        return self.read(broadcast_to(const(1, DataType.INT32), source.shape), 0).equals(1)
+
     def integer(self, pick: Callable[[Coordinates, list[Index]], Index]) -> Value:
         """A function of an element's spatial coordinates and of those that the tap reads."""
         return iota((1, 1, *self.shape[2:]), lambda i: pick(i[2:], self.locate(i)))
@@ -91,9 +95,8 @@ class _Taps:
 
 def _divisor(node: Resample, lengths: Shape, places: Shape, data_type: DataType) -> Value:
     """What an average divides by, at each of the pooled places."""
-    if node.resample_mode is ResampleMode.AVGPOOL_INCLUDE_PADDING or not any(
-        node.pre_padding + node.post_padding
-    ):
+    is_padded = any(node.pre_padding + node.post_padding)
+    if node.resample_mode is ResampleMode.AVGPOOL_INCLUDE_PADDING or not is_padded:
         return const(math.prod(node.window), data_type)
 
     def taps_inside(axis: int, window: Window) -> Value:
@@ -123,23 +126,24 @@ def resample(node: ResampleFwd, lowering: Lowering) -> None:
         lowering.write(node.y, total / _divisor(node, lengths, places, x.data_type))
 
 
+def _does_padding_compete(node: ResampleFwd) -> bool:
+    return node.padding_mode is not PaddingMode.NEG_INF_PAD
+
+
 def _max_pool(node: ResampleFwd, lowering: Lowering, x: Value, taps: _Taps) -> None:
-    does_padding_compete = node.padding_mode is not PaddingMode.NEG_INF_PAD
-    fill = 0 if does_padding_compete else fold_identity("max", x.data_type)
-    best = taps.fold("max", lambda tap: tap.read(x, fill))
-
-    def is_inside(tap: _Tap) -> Value:
-        return tap.read(broadcast_to(const(1, DataType.INT32), x.shape), 0).equals(1)
-
-    y = best
+    fill = 0 if _does_padding_compete(node) else fold_identity("max", x.data_type)
+    y = best = taps.fold("max", lambda tap: tap.read(x, fill))
     may_be_empty = any(max(window.pre, window.post) >= window.size for window in node.windows)
-    if may_be_empty and not does_padding_compete:
-        has_taps = taps.fold("max", lambda tap: cast(is_inside(tap), DataType.INT32)) > 0
+    if may_be_empty and not _does_padding_compete(node):
+        has_taps = taps.fold("max", lambda tap: cast(tap.is_inside(x), DataType.INT32)) > 0
         y = where(has_taps, best, max(TYPES[node.x.data_type].lowest, TYPES[x.data_type].lowest))
     lowering.write(node.y, taps.finish(y))
-    if node.index is None:
-        return
+    if node.index is not None:
+        lowering.write(node.index, taps.finish(_winners(node, x, taps, fill, best)))
 
+
+def _winners(node: ResampleFwd, x: Value, taps: _Taps, fill: Number, best: Value) -> Value:
+    """Where in its image each maximum lies; -1 for the padding."""
     # Positions in the padded image grow in the order in which the taps are scanned.
     lengths = x.shape[2:]
     padded = [length + w.pre + w.post for length, w in zip(lengths, node.windows, strict=True)]
@@ -153,31 +157,30 @@ def _max_pool(node: ResampleFwd, lowering: Lowering, x: Value, taps: _Taps) -> N
     def rank_if_winner(tap: _Tap) -> Value:
         """Lowest for the first of equal maxima or, as in PyTorch, for the last NaN."""
         value, place = tap.read(x, fill), position(tap, padded, node.pre_padding)
-        wins = value.equals(best) if does_padding_compete else value.equals(best) & is_inside(tap)
+        wins = value.equals(best)
+        if not _does_padding_compete(node):
+            wins &= tap.is_inside(x)
         return where(value.differs(value), -1 - place, where(wins, place, beyond))
 
     lowest = taps.fold("min", rank_if_winner)
     first = where(lowest < 0, -1 - lowest, lowest)
 
     def index_if_first(tap: _Tap) -> Value:
-        is_first = position(tap, padded, node.pre_padding).equals(first) & is_inside(tap)
+        is_first = position(tap, padded, node.pre_padding).equals(first) & tap.is_inside(x)
         return where(is_first, position(tap, lengths, [0] * len(lengths)), -1)
 
-    lowering.write(node.index, taps.finish(taps.fold("max", index_if_first)))
+    return taps.fold("max", index_if_first)
 
 
 @lowers(ResampleBwd)
 def resample_backward(node: ResampleBwd, lowering: Lowering) -> None:
     dy, windows = lowering.read(node.dy), node.windows
     lengths = lowering.dims(node.dx)[2:]
-    for given, place in zip(
-        dy.shape[2:], window_positions(lowering, windows, lengths), strict=True
-    ):
-        lowering.require_equal(given, place)
+    lowering.require_shape(dy.shape[2:], window_positions(lowering, windows, lengths))
     # Tap t of an element is the t-th last window that starts at or before it.
     taps = _Taps(
         dy.shape[:2] + lengths,
-        [-(-window.size // window.stride) for window in windows],
+        [ceil_div(window.size, window.stride) for window in windows],
         lambda axis, i, tap: (i + windows[axis].pre) // windows[axis].stride - tap,
     )
 
@@ -194,8 +197,7 @@ def resample_backward(node: ResampleBwd, lowering: Lowering) -> None:
 
     if node.resample_mode is ResampleMode.MAXPOOL and node.index is not None:
         index = widen(lowering.stored(node.index))
-        for given, wanted in zip(index.shape, dy.shape, strict=True):
-            lowering.require_equal(given, wanted)
+        lowering.require_shape(index.shape, dy.shape)
         total = taps.fold("add", functools.partial(maximum_share, index))
     else:
         total = taps.fold("add", average_share)

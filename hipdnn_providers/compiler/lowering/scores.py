@@ -49,6 +49,7 @@ class Scores:
         """The ports that `operand` has given as more than a strided view."""
 
     def _shape(self, tensor: TensorSpec) -> tuple[Size, ...]:
+        """A matrix's four dims, of which the heads and the features are thereby fixed."""
         shape = (*self._lowering.stored(tensor).shape, 1)[:4]
         heads, features = (
             self._lowering.fixed(size, "attention's heads and head size") for size in shape[1::2]
@@ -82,6 +83,7 @@ class Scores:
         return functools.reduce(functools.partial(apply, "min"), gaps)
 
     def _fitted(self, value: Value) -> Value:
+        """The tensor with four dims, which must broadcast to the scores."""
         value = reshape(value, (1,) * (4 - value.rank) + value.shape)
         for size, wanted in zip(value.shape, self.shape, strict=True):
             if size != 1:
@@ -122,8 +124,10 @@ class Scores:
 
     def descale(self, port: str) -> Value | None:
         tensor = getattr(self._node, f"descale_{port}", None)
-        if tensor is None or tensor.volume == 1:
-            return None if tensor is None else self._lowering.scalar(tensor)
+        if tensor is None:
+            return None
+        if tensor.volume == 1:
+            return self._lowering.scalar(tensor)
         value = self._lowering.read(tensor)
         self._lowering.fixed(value.shape[1], "attention's heads and head size")
         return self._fitted(with_heads(value, self.heads))
@@ -182,8 +186,7 @@ class Scores:
             return None
         tiles, tile = self._lowering.stored(tensor), BLOCK_MASK_TILE
         wanted = (*self.shape[:2], ceil_div(self.queries, tile), ceil_div(self.keys, 8 * tile))
-        for size, other in zip(tiles.shape, wanted, strict=True):
-            self._lowering.require_equal(size, other)
+        self._lowering.require_shape(tiles.shape, wanted)
         byte = view(tiles, self.shape, lambda i: [*i[:2], i[2] // tile, i[3] // (8 * tile)])
         bit = (position(self.keys, 3) >> (tile.bit_length() - 1)) & 7
         return ((cast(byte, DataType.INT32) >> bit) & 1).differs(0)
