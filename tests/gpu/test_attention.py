@@ -42,6 +42,13 @@ def test_float32_keeps_its_digits_over_a_long_sequence(draw):
     cases.check((Handle(), "TRITON_ENGINE"), case(draw, (1, 1, 700, 3000, 128)), knobs)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("features", [130, 160, 192])
+@pytest.mark.parametrize("draw", [forward, backward])
+def test_wide_heads_with_a_narrow_remainder(draw, features):
+    cases.check((Handle(), "TRITON_ENGINE"), case(draw, (1, 2, 200, 300, features), io=HALF), {})
+
+
 def test_quick_cases_and_pitfalls():
     run_interpreted("--families", "attention", "--size=quick")
     pitfalls = "gradient_is_a_view|fully_masked_row|padding_is_not_read|extreme_bias"
