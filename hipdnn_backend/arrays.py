@@ -6,10 +6,10 @@ tightly the type packs. A buffer is a flat uint8 array that starts at the tensor
 
 import ctypes
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -21,35 +21,33 @@ from hipdnn_backend.model import (
     GraphSpec,
     TensorSpec,
     TypeInfo,
+    ceil_div,
 )
 
 Array: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = NDArray[np.uint8]
 
-_DTYPES: dict[DataType, np.dtype[Any]] = {
-    data_type: np.dtype(getattr(ml_dtypes, info.numpy_name, info.numpy_name))
-    for data_type, info in TYPES.items()
-}
-_DATA_TYPES = {dtype: data_type for data_type, dtype in _DTYPES.items()}
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
 # Temporaries of this many elements stay in a core's cache.
 BLOCK = 2**15
 
 
+@functools.cache
 def numpy_dtype(data_type: DataType) -> np.dtype[Any]:
-    return _DTYPES[data_type]
+    name = TYPES[data_type].numpy_name
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    # Only the types that NumPy lacks pay for this import, which takes 0.7 s in version 0.7.
+    import ml_dtypes
 
-
-def data_type_of(dtype: np.dtype[Any]) -> DataType:
-    if dtype not in _DATA_TYPES:
-        raise TypeError(f"hipDNN has no data type for {dtype}")
-    return _DATA_TYPES[dtype]
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def widen(values: ArrayLike) -> Array:
     """Row-major int64 for integers and booleans, and float64 for the rest."""
     array = np.asarray(values)
-    is_integer = array.dtype.kind in "biu" or array.dtype == _DTYPES[DataType.INT4]
+    is_integer = array.dtype.kind in "biu" or array.dtype.type.__name__ == "int4"
     with np.errstate(invalid="ignore"):
         return array.astype(np.int64 if is_integer else np.float64, order="C", copy=False)
 
@@ -73,7 +71,7 @@ def round_to(values: ArrayLike, data_type: DataType) -> Array:
 
 def convert(values: ArrayLike, data_type: DataType) -> Array:
     """An array of the type's dtype, rounded as `round_to` does."""
-    array, dtype = np.asarray(values), _DTYPES[data_type]
+    array, dtype = np.asarray(values), numpy_dtype(data_type)
     if array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):
@@ -159,7 +157,7 @@ def origin_byte(tensor: TensorSpec) -> int:
 
 def buffer_size(tensor: TensorSpec, rows: RaggedRows | None = None) -> int:
     ends = (start + piece.offset_range[1] + 1 for _, start, piece in _pieces(tensor, rows))
-    return -(-max(ends, default=0) * TYPES[tensor.data_type].bits // 8)
+    return TYPES[tensor.data_type].byte_size(max(ends, default=0))
 
 
 def host_memory(address: int, size: int) -> Buffer:
@@ -178,7 +176,7 @@ def from_buffer(buffer: Buffer, tensor: TensorSpec, rows: RaggedRows | None = No
             array[index] = _view(items, start, piece)
     if tensor.data_type is DataType.BOOLEAN:
         return np.asarray(array != 0)
-    return array.view(_DTYPES[tensor.data_type])
+    return array.view(numpy_dtype(tensor.data_type))
 
 
 def write_buffer(
@@ -214,7 +212,7 @@ def _pieces(tensor: TensorSpec, rows: RaggedRows | None) -> Iterator[tuple[Any, 
 
 
 def _bits_dtype(tensor: TensorSpec) -> np.dtype[Any]:
-    return np.dtype(f"u{_DTYPES[tensor.data_type].itemsize}")
+    return np.dtype(f"u{TYPES[tensor.data_type].byte_size(1)}")
 
 
 def _view(items: Buffer, start: int, tensor: TensorSpec) -> Array:
@@ -228,7 +226,7 @@ def _unpack(buffer: Buffer, bits: int) -> Buffer:
     """A byte for each packed element; wider types stay as they are."""
     if bits >= 8:
         return buffer
-    stream = np.unpackbits(buffer, count=-(-8 * buffer.size // bits) * bits, bitorder="little")
+    stream = np.unpackbits(buffer, count=ceil_div(8 * buffer.size, bits) * bits, bitorder="little")
     return np.packbits(stream.reshape(-1, bits), axis=1, bitorder="little").ravel()
 
 

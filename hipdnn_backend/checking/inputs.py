@@ -155,8 +155,9 @@ class _Maker:
 
         # Only where a row holds all its heads can entries be packed by their lengths.
         is_packable = span(1) <= tensor.strides[2]
-        sizes = lengths * tensor.strides[2] if is_packable else 0 * lengths + span(tensor.dims[2])
-        steps = -(-sizes // tensor.ragged_offset_multiplier)
+        whole = span(tensor.dims[2])
+        sizes = [length * tensor.strides[2] if is_packable else whole for length in lengths]
+        steps = [model.ceil_div(size, tensor.ragged_offset_multiplier) for size in sizes]
         self.offer(tensor.ragged_offset, np.concatenate(([0], np.cumsum(steps))))
 
     def run_forward(

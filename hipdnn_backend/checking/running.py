@@ -11,7 +11,7 @@ from hipdnn_backend.checked import Handle
 from hipdnn_backend.checking.oracle import Arrays, input_array, ragged_rows
 from hipdnn_backend.descriptors import Plan, build_plan, lower
 from hipdnn_backend.devices import Device, get_device
-from hipdnn_backend.model import DataType, Dims, GraphSpec, TensorSpec
+from hipdnn_backend.model import TYPES, DataType, Dims, GraphSpec, TensorSpec
 from hipdnn_backend.model.overrides import with_shapes
 
 GUARD_BYTES = 1024
@@ -96,7 +96,7 @@ def _size(inputs: Arrays, tensor: TensorSpec, rows: arrays.RaggedRows | None) ->
     if tensor.ragged_offset is None:
         return size
     end = int(input_array(inputs, tensor.ragged_offset).max()) * tensor.ragged_offset_multiplier
-    return max(size, end * arrays.numpy_dtype(tensor.data_type).itemsize)
+    return max(size, TYPES[tensor.data_type].byte_size(end))
 
 
 class _Region:

@@ -41,6 +41,13 @@ _TENSOR_FIELDS = (
 _RAW_BYTE = "Float8Value"
 
 
+class TooNewError(GraphError):
+    """The graph needs a later release."""
+
+    # HIPDNN_PLUGIN_STATUS_NOT_APPLICABLE, which the C entry points report as NOT_SUPPORTED.
+    plugin_status = 5
+
+
 def check_size(size: int) -> None:
     if size > MAX_GRAPH_BYTES:
         raise GraphError(f"the graph is past the limit of {MAX_GRAPH_BYTES // 2**20} MiB")
@@ -55,7 +62,7 @@ def _check_stamp(stamp: Record | None) -> None:
     needed = tuple(stamp[part] for part in VERSION_PARTS) if stamp else ()
     if needed > NEWEST_API_VERSION:
         wanted, newest = (".".join(map(str, each)) for each in (needed, NEWEST_API_VERSION))
-        raise GraphError(f"the graph needs engine API {wanted}, and this release has {newest}")
+        raise TooNewError(f"the graph needs engine API {wanted}, and this release has {newest}")
 
 
 def graph_from_record(record: Record) -> GraphSpec:
@@ -149,22 +156,13 @@ def _node_record(node: Operation) -> Record:
     }
 
 
-def _byte_dtype(data_type: DataType) -> Any:
-    # Imported here because few graphs hold a one-byte scalar, and reading must start quickly.
-    import ml_dtypes
-    import numpy
-
-    name = TYPES[data_type].numpy_name
-    return numpy.dtype(getattr(ml_dtypes, name, name))
-
-
 def _stored_number(tensor: TensorSpec, default: DataType, member: str, stored: Record) -> Any:
     if member != _RAW_BYTE:
         return stored["value"]
     data_type = default if tensor.data_type is DataType.NOT_SET else tensor.data_type
     if data_type not in TYPES or TYPES[data_type].bits != 8:
         raise GraphError(f"tensor {tensor.label} is {data_type.name}, but holds a {_RAW_BYTE}")
-    return _byte_dtype(DataType.UINT8).type(stored["value"]).view(_byte_dtype(data_type)).item()
+    return _from_raw_byte(stored["value"], data_type)
 
 
 def _stored_struct(tensor: TensorSpec) -> tuple[str, Record]:
@@ -176,6 +174,18 @@ def _stored_struct(tensor: TensorSpec) -> tuple[str, Record]:
         raise GraphError(f"tensor {tensor.label}: {tensor.data_type.name} cannot hold {value}")
     value = {"float": float, "integer": int, "boolean": bool}[info.kind](value)
     if info.value_struct == _RAW_BYTE:
-        saturated = min(max(value, info.lowest), info.largest)
-        value = int(_byte_dtype(tensor.data_type).type(saturated).view("uint8"))
+        value = _to_raw_byte(value, tensor.data_type)
     return info.value_struct, {"value": value}
+
+
+# Few graphs hold a one-byte scalar, and reading must start quickly, so these two load NumPy late.
+def _from_raw_byte(byte: int, data_type: DataType) -> Any:
+    from hipdnn_backend import arrays
+
+    return arrays.convert(byte, DataType.UINT8).view(arrays.numpy_dtype(data_type)).item()
+
+
+def _to_raw_byte(value: float, data_type: DataType) -> int:
+    from hipdnn_backend import arrays
+
+    return arrays.convert(value, data_type).tobytes()[0]

@@ -1,5 +1,6 @@
 """Graphs as immutable Python objects: the declarations from which every other form follows."""
 
+from hipdnn_backend.model.arithmetic import ceil_div
 from hipdnn_backend.model.builder import GraphBuilder
 from hipdnn_backend.model.data_types import TYPES, TypeInfo, is_float
 from hipdnn_backend.model.enums import (
@@ -130,6 +131,7 @@ __all__ = [
     "TypeInfo",
     "Window",
     "axis_order",
+    "ceil_div",
     "channels_last_order",
     "dense_strides",
     "from_wire_form",

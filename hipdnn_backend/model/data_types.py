@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from hipdnn_backend.model.arithmetic import ceil_div
 from hipdnn_backend.model.enums import DataType
 
 
@@ -29,7 +30,7 @@ class TypeInfo:
 
     def byte_size(self, count: int) -> int:
         """The whole bytes that `count` consecutive elements take. Narrow types are packed."""
-        return (count * self.bits + 7) // 8
+        return ceil_div(count * self.bits, 8)
 
 
 def _float(

@@ -105,7 +105,7 @@ class TensorSpec:
     def byte_span(self) -> int:
         """Bytes from the lowest element through the highest."""
         lowest, highest = self.offset_range
-        return -(-(highest - lowest + 1) * TYPES[self.data_type].bits // 8)
+        return TYPES[self.data_type].byte_size(highest - lowest + 1)
 
     def check(self) -> None:
         """Raise GraphError unless the description is complete and consistent."""
@@ -123,7 +123,8 @@ class TensorSpec:
             return f"has dims {list(self.dims)} but strides {list(self.strides)}"
         if min(self.dims) < 1:
             return f"has dims {list(self.dims)}; each must be at least 1"
-        if self.volume * max(map(abs, self.strides)) >= MAX_ELEMENTS or not any(self.strides):
+        # A cheap bound first, which spares most tensors the exact range.
+        if self.volume * max(1, *map(abs, self.strides)) >= MAX_ELEMENTS:
             lowest, highest = self.offset_range
             if max(self.volume, highest - lowest) >= MAX_ELEMENTS:
                 return f"has dims {list(self.dims)} and strides {list(self.strides)}, past 2^56"

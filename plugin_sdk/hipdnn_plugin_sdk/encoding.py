@@ -108,7 +108,7 @@ class Program(NamedTuple):
 
 def _encode_tensor(tensor: TensorSpec) -> bytes:
     # Whatever the graph declares, a GPU faults on an element that straddles its natural boundary.
-    element_bytes = max(TYPES[tensor.data_type].bits // 8, 1)
+    element_bytes = TYPES[tensor.data_type].byte_size(1)
     alignment = 1 if tensor.is_host_scalar else math.lcm(tensor.alignment, element_bytes)
     return _words(tensor.uid) + _bytes(tensor.name) + _words(min(alignment, 2**62), tensor.rank)
 

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from hipdnn_backend.model import TYPES, DataType, TensorSpec
+from hipdnn_backend.model import DataType, TensorSpec, is_float
 from hipdnn_plugin_sdk.errors import HipdnnPluginException, PluginStatus
 from hipdnn_plugin_sdk.launch import Constant, HostScalar
 
@@ -52,14 +52,12 @@ class ScalarOperand(NamedTuple):
         layout = _format(self.data_type, f"scalar uid {self.uid}")
         if self.value is None:
             return HostScalar(self.uid, struct.calcsize(layout))
-        if layout[1] in "qi?":
+        if not is_float(self.data_type):
             return Constant(struct.pack(layout, int(self.value)))
         # Importing NumPy is left to the few plans that get here.
-        import ml_dtypes  # noqa: F401 (registers bfloat16)
-        import numpy as np
+        from hipdnn_backend import arrays
 
-        with np.errstate(over="ignore"):
-            return Constant(np.array(self.value, TYPES[self.data_type].numpy_name).tobytes())
+        return Constant(arrays.convert(self.value, self.data_type).tobytes())
 
 
 def make_scalar_operand(tensors: Mapping[int, TensorSpec], uid: int, label: str) -> ScalarOperand:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias, overload
 
+from hipdnn_backend import model
+
 Size: TypeAlias = "int | Symbol"
 
 
@@ -120,7 +122,8 @@ def ceil_div(size: int, divisor: int) -> int: ...
 @overload
 def ceil_div(size: Size, divisor: Size) -> Size: ...
 def ceil_div(size: Size, divisor: Size) -> Size:
-    return (size + (divisor - 1)) // divisor
+    """The model's function, typed for symbols too."""
+    return model.ceil_div(size, divisor)  # type: ignore[arg-type]
 
 
 def division_constants(divisor: Size) -> tuple[Size, Size]:

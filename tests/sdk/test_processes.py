@@ -143,3 +143,22 @@ def test_processes_share_a_cache_and_survive_its_damage(tmp_path):
     settings["HIPDNN_CACHE_DIR"] = tmp_path / "caching.py" / "cache"
     output, errors = run_python(BUILD, **settings)
     assert output.count("built") == 2 and errors.count("HIPDNN_CACHE_DIR") == 1
+
+
+def test_only_the_types_that_numpy_lacks_load_ml_dtypes():
+    script = """
+    import numpy as np
+    import hipdnn_frontend as hipdnn
+    from hipdnn_backend.arrays import numpy_dtype
+    from hipdnn_backend.formats import wire
+    from hipdnn_backend.model import DataType, GraphBuilder, PointwiseMode
+
+    builder = GraphBuilder()
+    operands = builder.input("x", (2,)), builder.constant(3.0)
+    builder.output(builder.pointwise(PointwiseMode.MUL, *operands), "y")
+    graph = hipdnn.Graph()
+    graph.from_binary(wire.write_graph(builder.build())).raise_if_bad()
+    print(graph.compile()(x=np.float32([1, 2])).tolist(), "ml_dtypes" in sys.modules)
+    print(numpy_dtype(DataType.BFLOAT16), "ml_dtypes" in sys.modules)
+    """
+    assert run_python(script, HIPDNN_DEVICE="cpu")[0] == "[3.0, 6.0] False\nbfloat16 True\n"

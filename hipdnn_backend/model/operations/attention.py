@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from hipdnn_backend.model.arithmetic import ceil_div
 from hipdnn_backend.model.enums import AttentionImplementation, DataType, DiagonalAlignment
 from hipdnn_backend.model.errors import GraphError, require
 from hipdnn_backend.model.operation import (
@@ -245,7 +246,7 @@ class Sdpa(Attention):
         self._check_paging()
         batch, heads, queries, keys = self.score_dims
         check_dims("sink_token", self.sink_token, (1, heads, 1, 1), loose=True)
-        tiles = (-(-queries // BLOCK_MASK_TILE), -(-keys // (8 * BLOCK_MASK_TILE)))
+        tiles = (ceil_div(queries, BLOCK_MASK_TILE), ceil_div(keys, 8 * BLOCK_MASK_TILE))
         check_dims("block_mask", self.block_mask, (batch, heads, *tiles))
         if self.block_mask is not None:
             require(self.block_mask.data_type is DataType.UINT8, "block_mask must be UINT8")

@@ -1,5 +1,6 @@
 """Quantization with one scale for each block of elements. A last block may be short."""
 
+from hipdnn_backend.model.arithmetic import ceil_div
 from hipdnn_backend.model.data_types import is_float
 from hipdnn_backend.model.errors import require
 from hipdnn_backend.model.operation import (
@@ -20,7 +21,7 @@ _JSON = JsonLayout(writes_null=False)
 
 
 def _scale_dims(dims: Dims, blocks: Dims) -> Dims:
-    return tuple(-(-size // block) for size, block in zip(dims, blocks, strict=True))
+    return tuple(ceil_div(size, block) for size, block in zip(dims, blocks, strict=True))
 
 
 @operation(

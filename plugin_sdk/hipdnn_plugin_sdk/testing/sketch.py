@@ -46,7 +46,7 @@ class Size(enum.IntEnum):
 
 def laid_out(dims: Sequence[int], data_type: DataType, layout: str) -> dict[str, Any]:
     """The fields of a tensor with that layout."""
-    rank, bits = len(dims), TYPES[data_type].bits
+    rank, info = len(dims), TYPES[data_type]
     strides = dense_strides(dims)
     match layout:
         case "last":
@@ -61,12 +61,12 @@ def laid_out(dims: Sequence[int], data_type: DataType, layout: str) -> dict[str,
             strides = dense_strides([*(size + 1 for size in dims[:-1]), dims[-1] + 3])
         case "stepped":
             strides = tuple(2 * stride for stride in strides)
-        case "negative" if bits >= 8:
+        case "negative" if info.bits >= 8:
             strides = tuple(step * (-1) ** (rank - axis) for axis, step in enumerate(strides))
         case "repeated":
             strides = (0, *strides[1:])
         case "misaligned":
-            return {"strides": strides, "alignment": -(-bits // 8)}
+            return {"strides": strides, "alignment": info.byte_size(1)}
         case _ if layout not in LAYOUTS:
             raise ValueError(f"there is no layout {layout!r}")
     return {"strides": strides}

@@ -11,7 +11,9 @@ from hipdnn_backend.model import (
     DiagonalAlignment,
     Dims,
     TensorSpec,
+    ceil_div,
 )
+from hipdnn_backend.model.operations.attention import BLOCK_MASK_TILE
 from hipdnn_plugin_sdk.testing.families import extension, matmul
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
@@ -91,7 +93,7 @@ def features(
 
 def _paged(sketch: Sketch, port: str, tensor: TensorSpec) -> dict[str, Any]:
     batch, heads, keys, width = tensor.dims
-    pages = -(-keys // _PAGE)
+    pages = ceil_div(keys, _PAGE)
     return {
         port: sketch.tensor(port, (batch * pages + 1, heads, _PAGE, width)),
         f"page_table_{port}": sketch.tensor(
@@ -122,7 +124,12 @@ def forward(
     if sink:
         fields["sink_token"] = sketch.parameter("sink", (1, heads, 1, 1))
     if tiles:
-        dims = (batch, heads, -(-queries // 128), -(-keys // 1024))
+        dims = (
+            batch,
+            heads,
+            ceil_div(queries, BLOCK_MASK_TILE),
+            ceil_div(keys, 8 * BLOCK_MASK_TILE),
+        )
         fields["block_mask"] = sketch.tensor("block_mask", dims, DataType.UINT8, "dense")
     if fp8:
         dims = (batch, fields["k"].dims[1], 1, 1) if fp8 == "heads" else (1, 1, 1, 1)

@@ -10,6 +10,7 @@ from hipdnn_backend.model import (
     DataType,
     Dims,
     TensorSpec,
+    ceil_div,
 )
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
@@ -62,7 +63,7 @@ def add_dequantize(
     negative: bool = False,
 ) -> TensorSpec:
     blocks = (1,) * (x.rank - len(block)) + block
-    dims = [-(-size // length) for size, length in zip(x.dims, blocks, strict=True)]
+    dims = [ceil_div(size, length) for size, length in zip(x.dims, blocks, strict=True)]
     scales = sketch.tensor("scale", dims, scale, "dense")
     return sketch.add(
         model.BlockScaleDequantize, x=x, scale=scales, block_size=block, is_negative_scale=negative
