@@ -4,9 +4,11 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
 from hipdnn_backend.checked import HipdnnError
+from hipdnn_backend.devices import DeviceError
 from hipdnn_backend.model import GraphError, NotSetError
 from hipdnn_frontend.enums import ErrorCode
 
@@ -61,14 +63,26 @@ class Error:
         return f"Error({self.code.name}, {self.err_msg!r})"
 
 
+def _caller() -> tuple[FrameType, int]:
+    """The nearest frame outside this package, and how far up the stack it is."""
+    frame, depth = sys._getframe(), 0
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hipdnn_frontend."):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str) -> None:
+    """Warns at the user's call, however many of ours lie between."""
+    _, depth = _caller()
+    warnings.warn(message, RuntimeWarning, stacklevel=depth)
+
+
 class _Failure(Error):
     """A bad `Error` of ours, which warns at the call that made it if it is dropped unread."""
 
     def __init__(self, failure: FrontendError) -> None:
         super().__init__(failure.code, str(failure))
-        frame = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("hipdnn_frontend."):
-            frame = frame.f_back
+        frame, _ = _caller()
         self._unread = (str(failure), frame.f_code.co_filename, frame.f_lineno)
 
     def __getattribute__(self, name: str) -> object:
@@ -83,14 +97,14 @@ class _Failure(Error):
             warnings.warn_explicit(text, RuntimeWarning, file, line)
 
 
-FAILURES = (FrontendError, GraphError, HipdnnError)
+FAILURES = (FrontendError, GraphError, HipdnnError, DeviceError)
 
 
 def translated(error: Exception) -> FrontendError:
     """One of FAILURES, with the code that hipDNN gives its kind."""
     if isinstance(error, FrontendError):
         return error
-    if isinstance(error, HipdnnError):
+    if isinstance(error, HipdnnError | DeviceError):
         return FrontendError(str(error), ErrorCode.HIPDNN_BACKEND_ERROR)
     is_unset = isinstance(error, NotSetError)
     return FrontendError(
@@ -123,7 +137,7 @@ def query(method: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     def wrapper(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
         try:
             return method(*arguments, **named)
-        except (GraphError, HipdnnError) as error:
+        except (GraphError, HipdnnError, DeviceError) as error:
             raise translated(error) from None
 
     return wrapper

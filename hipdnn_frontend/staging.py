@@ -5,7 +5,7 @@ import numpy as np
 from hipdnn_backend.arrays import Array, from_buffer, host_memory, to_buffer
 from hipdnn_backend.model import TensorSpec
 from hipdnn_frontend.device_objects import DeviceBuffer
-from hipdnn_frontend.views import View, find_view
+from hipdnn_frontend.views import View, check_dims, find_view
 
 _ALIGNMENT = 256
 
@@ -47,11 +47,7 @@ class PackedCopy(DeviceBuffer):
     """For an array that holds one element a byte, of a type with fewer bits."""
 
     def __init__(self, array: Array, tensor: TensorSpec, device: str, stream: int) -> None:
-        if np.squeeze(array).shape != tuple(size for size in tensor.dims if size != 1):
-            raise ValueError(
-                f"tensor {tensor.label} has dims {list(tensor.dims)}, but the array has "
-                f"{list(array.shape)}"
-            )
+        check_dims(array, tensor)
         super().__init__(tensor.byte_span, device=device)
         self._array = array
         self._tensor = tensor
@@ -64,3 +60,6 @@ class PackedCopy(DeviceBuffer):
         data = np.empty(self.size(), np.uint8)
         self._device.copy_to_host(data, self.ptr(), self._stream)
         self._array[...] = from_buffer(data, self._tensor).reshape(self._array.shape)
+
+    def _view(self) -> View:
+        return super()._view()._replace(is_read_only=not self._array.flags.writeable)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hipdnn_backend.model import DataType, Dims, dense_strides
+from hipdnn_backend.arrays import Array
+from hipdnn_backend.model import DataType, Dims, TensorSpec, dense_strides
 from hipdnn_frontend import _launcher
 from hipdnn_frontend.data_types import BY_ELEMENT, BY_NAME, ELEMENTS
 
@@ -54,6 +55,14 @@ class View(NamedTuple):
         """In elements; a fraction where they are not whole."""
         bits = self.element_bits or 1
         return [step / bits if step % bits else step // bits for step in self.bit_strides]
+
+
+def check_dims(array: Array, tensor: TensorSpec) -> None:
+    """Dims of size 1 are passed over."""
+    if np.squeeze(array).shape != tuple(size for size in tensor.dims if size != 1):
+        raise ValueError(
+            f"tensor {tensor.label} has dims {list(tensor.dims)}, not {list(array.shape)}"
+        )
 
 
 def bytes_view(address: int, size: int, memory: int, ordinal: int, owner: object = None) -> View:

@@ -1,23 +1,36 @@
 """The `hipdnn` command. It exits with 0, with 1 for a wrong result, or with 2 for bad input."""
 
 import argparse
+import contextlib
 import importlib
+import math
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from hipdnn_backend.devices import NAMED_TARGETS, DeviceError
+from hipdnn_backend.devices import NAMED_TARGETS
 from hipdnn_frontend import __version__
 from hipdnn_frontend.errors import FAILURES, FrontendError
 from hipdnn_frontend.graph import DEFAULT_TUNING_SECONDS
 
+# A shell reports death by a signal as this plus the signal's number.
+_KILLED = 128
+
 
 def _seconds(text: str) -> float:
-    if not 0 < float(text) < float("inf"):
-        raise ValueError(text)
-    return float(text)
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
 
 
 def _knob(text: str) -> tuple[str, str]:
@@ -51,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--check", action="store_true", help="compare with the reference engine")
     run.add_argument("--inputs", type=Path, metavar="F.npz", help="arrays by tensor name or uid")
     run.add_argument("--outputs", type=Path, metavar="F.npz", help="where to save the results")
-    run.add_argument("--seed", type=int, default=0, help="for the inputs that are not given")
+    run.add_argument("--seed", type=_seed, default=0, help="for the inputs that are not given")
 
     explain = add("explain", "Show each engine's verdict, and the kernels that a graph becomes.")
     explain.add_argument("--source", action="store_true", help="print each kernel's source")
@@ -98,13 +111,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader has gone, and flushing at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        return _KILLED + signal.SIGPIPE
     except OSError as error:
         complain(
             f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}"
         )
-    except (*FAILURES, DeviceError, MemoryError) as error:
+    except (*FAILURES, MemoryError) as error:
         complain(f"error: {error}")
     except KeyboardInterrupt:
-        return 130
+        return _KILLED + signal.SIGINT
     return 2

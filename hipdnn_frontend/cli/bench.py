@@ -81,7 +81,7 @@ def _floor(graph: GraphSpec, device: str) -> tuple[float, str]:
 
 
 def _measure(job: Job, options: argparse.Namespace) -> dict[str, float]:
-    run, device = job.compile(), job.handle.device
+    run, device = job.compile(), job.device
     inputs = checking.make_inputs(job.spec)
     ours = Scratch(job.spec, device, inputs).microseconds(run, options.seconds)
     timings = {run.engine_name: ours}
@@ -112,7 +112,7 @@ def main(options: argparse.Namespace) -> int:
         groups.append((job.title, _measure(job, options)))
         say()
     if options.plot:
-        device = jobs[0].handle.device
+        device = jobs[0].device
         title = f"Device time on {device.product or device.name} (shorter is better)"
         write_file(options.plot, draw_timings(title, groups))
     return 0

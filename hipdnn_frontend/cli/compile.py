@@ -17,6 +17,6 @@ def main(options: argparse.Namespace) -> int:
     write_file(options.output, content)
     say(
         f"Wrote {options.output} ({byte_size(len(content))}): {job.title} with {run.engine_name} "
-        f"for {job.target.arch}, workspace {byte_size(run.workspace_size)}."
+        f"for {job.device.target.arch}, workspace {byte_size(run.workspace_size)}."
     )
     return 0

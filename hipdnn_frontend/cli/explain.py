@@ -23,6 +23,11 @@ def _node_line(node: Operation) -> str:
     return f"{costs.kind_of(node)} {node.name!r}" if node.name else costs.kind_of(node)
 
 
+def _grid(sizes: list[int]) -> str:
+    """Without the second and third axes where they are unused."""
+    return "x".join(map(str, sizes)).removesuffix("x1").removesuffix("x1")
+
+
 def _show_kernels(job: Job, launches: list[dict[str, Any]]) -> None:
     graph = job.spec
     rows = (
@@ -30,7 +35,7 @@ def _show_kernels(job: Job, launches: list[dict[str, Any]]) -> None:
             number,
             "\n".join(_node_line(graph.nodes[position]) for position in launch["nodes"]),
             launch["strategy"] or launch["kernel"],
-            "x".join(map(str, launch["grid"])).removesuffix("x1").removesuffix("x1"),
+            _grid(launch["grid"]),
             byte_size(launch["bytes_moved"]),
         )
         for number, launch in enumerate(launches, 1)
@@ -55,7 +60,7 @@ def _show_knobs(job: Job, run: CompiledGraph) -> None:
 def main(options: argparse.Namespace) -> int:
     job = Job(options)
     run = job.compile()
-    device = job.handle.device
+    device = job.device
     say(f"{job.title}: {counted(len(job.spec.nodes), 'node')}, on {device.name} {device.product}")
     say()
     _show_engines(job, run)

@@ -30,10 +30,8 @@ class Job:
         self._options = options
         content = _read(self.path)
         self.handle = Handle(device=options.device)
-        try:
-            self.target = self.handle.device.target
-        except ValueError as unknown:
-            raise FrontendError(str(unknown)) from None
+        # An unknown target is refused here, and not by each engine in turn.
+        self.device = self.handle.device
         self._graph = Graph()
         load = self._graph.from_binary if json_form.is_binary(content) else self._graph.from_json
         if (error := load(self.handle, content)).is_bad():

@@ -16,6 +16,7 @@ from hipdnn_backend.model import TYPES, GraphSpec, TensorSpec
 from hipdnn_frontend.cli.loading import Job
 from hipdnn_frontend.cli.output import complain, say, shape, table, write_file
 from hipdnn_frontend.errors import FrontendError
+from hipdnn_frontend.views import check_dims
 
 # An archive's members are files, so only a name that is harmless as a file's is used as a key.
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w.:+-]{0,200}", re.ASCII)
@@ -38,10 +39,7 @@ def _as_input(array: Array, tensor: TensorSpec) -> Array:
         array = array.view(dtype)
     elif array.dtype.kind not in "biuf":
         raise ValueError(f"tensor {tensor.label} needs numbers, not {array.dtype}")
-    if np.squeeze(array).shape != tuple(size for size in tensor.dims if size != 1):
-        raise ValueError(
-            f"tensor {tensor.label} has dims {list(tensor.dims)}, not {list(array.shape)}"
-        )
+    check_dims(array, tensor)
     converted = arrays.convert(array, tensor.data_type)
     if TYPES[tensor.data_type].kind != "float" and not np.array_equal(converted, array):
         raise ValueError(f"tensor {tensor.label} is {dtype}, which cannot hold the given values")
@@ -57,7 +55,8 @@ def _read_inputs(path: Path, graph: GraphSpec) -> dict[int, Array]:
                 if tensor.uid in given:
                     raise ValueError(f"tensor {tensor.label} is given twice")
                 given[tensor.uid] = _as_input(np.asarray(archive[key]), tensor)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    # The last is how zipfile refuses encryption, and a compression that it lacks.
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise FrontendError(f"{path} is not an archive as numpy.savez writes: {error}") from None
     except ValueError as error:
         raise FrontendError(f"{path}: {error}") from None
@@ -88,8 +87,6 @@ def _summary(tensor: TensorSpec, values: Array) -> list[str]:
 
 
 def main(options: argparse.Namespace) -> int:
-    if options.seed < 0:
-        raise FrontendError(f"--seed is {options.seed}; it must not be negative")
     job = Job(options)
     graph = job.spec
     given = _read_inputs(options.inputs, graph) if options.inputs else {}
@@ -100,7 +97,7 @@ def main(options: argparse.Namespace) -> int:
     except checking.MemoryFault as fault:
         complain(f"{run.engine_name} is at fault: {fault}")
         return 1
-    say(f"{job.title}: ran on {job.handle.device.name} with {run.engine_name}")
+    say(f"{job.title}: ran on {job.device.name} with {run.engine_name}")
     if given and (seeded := [tensor.label for tensor in graph.inputs if tensor.uid not in given]):
         say(f"Not in {options.inputs}, so seeded: {', '.join(seeded)}")
     rows = (_summary(tensor, outputs[tensor.uid]) for tensor in graph.outputs)

@@ -249,6 +249,8 @@ def test_types_under_a_byte_go_unpacked_or_as_their_bytes():
         run(x[:3])
     with pytest.raises(ValueError, match="spans 2 bytes"):
         run(np.uint8([0]))
+    with pytest.raises(ValueError, match=r"'y'.* is written, but the array is read-only"):
+        run(x, np.broadcast_to(x, 4))
 
 
 def test_a_plan_with_hundreds_of_tensors(cpu):

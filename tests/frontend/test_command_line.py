@@ -117,6 +117,11 @@ def archive(**arrays):
     return content.getvalue()
 
 
+def marked_as_encrypted(content):
+    flags = content.index(b"PK\x01\x02") + 8
+    return content[:flags] + b"\x01" + content[flags + 1 :]
+
+
 @pytest.mark.parametrize(
     ("content", "fragment"),
     [
@@ -126,8 +131,9 @@ def archive(**arrays):
         (archive(x=np.full((2, 3), 0.5)), "cannot hold"),
         (archive(x=np.full((2, 3), "a")), "needs numbers"),
         (archive(x=np.full((2, 3), None)), "pickle"),
+        (marked_as_encrypted(archive(x=values(2, 3))), "encrypted"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_inputs_exit_with_2_and_keep_an_earlier_output(content, fragment, command):
     Path("in.npz").write_bytes(content)
@@ -176,6 +182,13 @@ def test_no_command_writes_over_what_it_reads(line, command):
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert "would overwrite" in command(*line.split(), status=2)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("line", ["run --seed=-1", "tune --seconds=0", "bench --seconds=soon"])
+def test_a_bad_number_is_refused_with_the_kind_that_is_wanted(line, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([*line.split(), "graph.json"])
+    assert f"'{line.partition('=')[2]}' is not a " in capsys.readouterr().err
 
 
 def test_a_graph_with_no_outputs_passes_no_check(command):
