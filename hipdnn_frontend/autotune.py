@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import math
 import statistics
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,6 @@ from typing import Any
 from hipdnn_backend import policies
 from hipdnn_backend.checked import check
 from hipdnn_backend.descriptors import LAST_RESORT, KnobValue
-from hipdnn_backend.devices import DeviceError
 from hipdnn_backend.names import hash_name
 from hipdnn_frontend.arguments import instance, integer
 from hipdnn_frontend.autotune_types import (
@@ -31,8 +29,8 @@ from hipdnn_frontend.enums import (
     PrimingFailurePolicy,
     TuneMode,
 )
-from hipdnn_frontend.errors import FAILURES, FrontendError, action, query
-from hipdnn_frontend.handle import Handle, HandleLike, as_handle, engine_label
+from hipdnn_frontend.errors import FAILURES, FrontendError, action, query, warn
+from hipdnn_frontend.handle import Handle, HandleLike
 from hipdnn_frontend.knobs import KnobSetting, as_choices
 from hipdnn_frontend.launcher import Launcher, _get_data_ptr, uid_of
 from hipdnn_frontend.planning import DEFAULT_MODES, Candidate, Modes, Planning, VariantPack
@@ -102,7 +100,7 @@ class Autotuning(Planning):
         return [
             EngineConfigInfo(
                 candidate.engine_id,
-                engine_label(candidate.engine_id, handle),
+                self._label(candidate, handle),
                 self._need_lowered().knobs(candidate.engine_id),
                 self._supports_exhaustive(candidate),
                 self._workspace_size(candidate),
@@ -187,7 +185,7 @@ class Autotuning(Planning):
         storage = instance(storage_config or AutotuneStorageConfig(), AutotuneStorageConfig)
         config._check()
         size = None if workspace_size is None else integer(workspace_size)
-        trial = _Trial(as_handle(handle), variant_pack, workspace, size, config)
+        trial = _Trial(self._resolve(handle), variant_pack, workspace, size, config)
         candidates = self._route(trial)
         usable = {each.engine_id for each in candidates if not self._exclusion(trial, each)}
         trial.skips_last_resort = len(usable) > 1 and not config.engine_id_filter
@@ -252,9 +250,8 @@ class Autotuning(Planning):
     def _check_trial(self, trial: _Trial, candidates: list[Candidate]) -> None:
         given = {uid_of(key): _get_data_ptr(value) for key, value in trial.variant_pack.items()}
         tensors = self._need_lowered().bound.spec.tensors
-        if missing := [
-            uid for uid, each in tensors.items() if each.needs_buffer and uid not in given
-        ]:
+        missing = [uid for uid, each in tensors.items() if each.needs_buffer and uid not in given]
+        if missing:
             raise FrontendError(
                 f"the variant pack is missing required non-virtual tensor UIDs {missing}",
                 ErrorCode.INVALID_VARIANT_PACK,
@@ -312,7 +309,7 @@ class Autotuning(Planning):
             if not reason:
                 fields["benchmarked"] = True
                 fields |= trial.measure(launcher)
-        except (*FAILURES, DeviceError) as error:
+        except FAILURES as error:
             fields["error_message"] = str(error)
         if reason:
             fields["error_message"] = reason
@@ -339,12 +336,12 @@ class Autotuning(Planning):
     def _store_rule(self, storage: AutotuneStorageConfig, winner: AutotuneResult) -> None:
         if Path(storage.file_path) == Path():
             return
-        spec, replace = self._need_lowered().bound.spec, storage.delete_all_existing_file_content
+        spec = self._need_lowered().bound.spec
+        replace = storage.delete_all_existing_file_content
         try:
             policies.write_rule(storage.file_path, spec, winner.engine_name, replace)
         except (OSError, ValueError) as error:
-            message = f"the rule file {storage.file_path} was not written: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warn(f"the rule file {storage.file_path} was not written: {error}")
 
 
 def _some(name: str, specs: list[Any]) -> list[Any]:

@@ -171,11 +171,9 @@ class CompiledGraph(Launcher):
             if arrays[position] is not None:
                 raise TypeError(f"tensor {self._tensors[position].label} is given twice")
             arrays[position] = array
-        for position in range(self._input_count):
-            if arrays[position] is None:
-                pairs = zip(self.inputs, arrays, strict=False)
-                missing = [tensor for tensor, array in pairs if array is None]
-                raise TypeError(f"missing inputs: {_listed(missing)}")
+        given = zip(self.inputs, arrays, strict=False)
+        if missing := [tensor for tensor, array in given if array is None]:
+            raise TypeError(f"missing inputs: {_listed(missing)}")
         return arrays
 
     def _torch_tensor(self, arrays: Sequence[Any]) -> Any:
@@ -220,6 +218,7 @@ class CompiledGraph(Launcher):
         results._places = self._output_places
         return results
 
+    @query
     def _launch_staged(self, arrays: list[Any], like: Any) -> None:
         """Copies the NumPy arrays that the device cannot use as they are, there and back."""
         stream = self.handle.get_stream()

@@ -1,6 +1,5 @@
 """A graph in the backend, and what its engines say of it."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 from hipdnn_backend import descriptors, policies
@@ -8,7 +7,7 @@ from hipdnn_backend.checked import HipdnnError
 from hipdnn_backend.descriptors import Config, Engine, KnobValue, NoEngineError, Plan
 from hipdnn_backend.model import GraphSpec
 from hipdnn_frontend.enums import AutotuneCacheWriteOutcome, BehaviorNote
-from hipdnn_frontend.errors import FrontendError, GraphNotSupportedError
+from hipdnn_frontend.errors import FrontendError, GraphNotSupportedError, warn
 from hipdnn_frontend.handle import engine_label
 from hipdnn_frontend.knobs import Knob, KnobSetting, knob_from_info
 from hipdnn_frontend.launcher import Bound
@@ -88,7 +87,7 @@ class Lowered:
             fault = f"{self._engine(engine_id).name} has no knob {name!r}; its knobs are {listed}"
             if not skip_unknown:
                 raise FrontendError(fault)
-            warnings.warn(fault, RuntimeWarning, stacklevel=4)
+            warn(fault)
         return accepted
 
     def estimate_workspace(self, engine_id: int, choices: Choices) -> int:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, overload
 
@@ -15,8 +14,8 @@ from hipdnn_frontend.arguments import instance, real
 from hipdnn_frontend.autotune import Autotuning
 from hipdnn_frontend.compiled import CompiledGraph
 from hipdnn_frontend.enums import BehaviorNote
-from hipdnn_frontend.errors import FAILURES, Error, action, query
-from hipdnn_frontend.handle import Handle, HandleLike, as_handle
+from hipdnn_frontend.errors import Error, action, query, warn
+from hipdnn_frontend.handle import Handle, HandleLike
 from hipdnn_frontend.keywords import KeywordCalls
 from hipdnn_frontend.planning import Candidate
 
@@ -60,12 +59,12 @@ class Graph(KeywordCalls, Autotuning):
 
     @query
     def to_json(self) -> str:
-        return json_form.write_graph(self._assign_uids()[0])
+        return json_form.write_graph(self.to_spec())
 
     @query
     def to_binary(self) -> bytes:
         """The graph, with its active plan if that is built and its engine can save it."""
-        spec = self._assign_uids()[0]
+        spec = self.to_spec()
         active = self._current_plan(spec)
         if active is not None and active.plan is not None:
             notes = self._need_lowered().behavior_notes(active.engine_id)
@@ -101,34 +100,41 @@ class Graph(KeywordCalls, Autotuning):
     @action
     def _read_json(self, handle: HandleLike | None, text: str | bytes) -> None:
         content = text if isinstance(text, bytes) else instance(text, str)
-        with _collector_paused():
+        with self._restored_on_failure(), _collector_paused():
             self._adopt(json_form.read_graph(content), handle)
 
     @action
     def _read_binary(self, handle: HandleLike | None, data: Bytes) -> None:
         graph, plan = wire.split_plan(data if isinstance(data, bytes) else bytes(memoryview(data)))
-        with _collector_paused():
-            self._adopt(wire.read_graph(graph), handle)
-        if handle is None or not plan:
-            return
-        try:
-            restored = self._need_lowered().load_plan(plan)
-        except HipdnnError as error:
-            message = f"the saved plan is refused, so one is built from its graph: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
-            Autotuning.create_execution_plans(self).raise_if_bad()
-        else:
-            self._set_candidates([Candidate(restored.engine_id, plan=restored)])
-        Autotuning.build_plans(self).raise_if_bad()
+        with self._restored_on_failure():
+            with _collector_paused():
+                self._adopt(wire.read_graph(graph), handle)
+            if handle is not None and plan:
+                self._adopt_plan(plan)
 
-    def _adopt(self, spec: GraphSpec, handle: HandleLike | None) -> None:
+    @contextlib.contextmanager
+    def _restored_on_failure(self) -> Iterator[None]:
+        """Loading replaces members and changes none in place, so a shallow copy is enough."""
         before = dict(vars(self))
         try:
-            self._load(spec)
-            self._forget_plans(None if handle is None else self._lower(handle))
-        except (*FAILURES, TypeError):
+            yield
+        except BaseException:
             vars(self).update(before)
             raise
+
+    def _adopt(self, spec: GraphSpec, handle: HandleLike | None) -> None:
+        self._load(spec)
+        self._forget_plans(None if handle is None else self._lower(handle))
+
+    def _adopt_plan(self, data: bytes) -> None:
+        try:
+            plan = self._need_lowered().load_plan(data)
+        except HipdnnError as error:
+            warn(f"the saved plan is refused, so one is built from its graph: {error}")
+            self._create_plans()
+        else:
+            self._set_candidates([Candidate(plan.engine_id, plan=plan)])
+        self._build_plans()
 
     @query
     def compile(
@@ -148,15 +154,15 @@ class Graph(KeywordCalls, Autotuning):
         """
         if handle is not None and device is not None:
             raise TypeError("give a handle or a device, not both")
-        known = None if handle is None else as_handle(handle)
+        known = None if handle is None else self._resolve(handle)
+        knobs = {} if knobs is None else dict(knobs)
         seconds = DEFAULT_TUNING_SECONDS if tune is True else real(tune)
         if not seconds >= 0:
             raise ValueError(f"tune is {tune}; it must be a number of seconds, or a bool")
-        if self._launcher is not None and not (device or engine is not None or knobs or seconds):
-            bound, active = self._need_lowered().bound, self._current_plan(self._assign_uids()[0])
-            if active and active.plan and known in (None, bound.handle):
-                return CompiledGraph(bound, active.plan)
-        lowered = self._lower(known or Handle(device=device), packs=True)
+        has_choices = device or engine is not None or knobs or seconds
+        if not has_choices and (kept := self._kept_plan(known)):
+            return kept
+        lowered = self._lower(known or self._default_handle(device), packs=True)
         engine_id = lowered.default_engine() if engine is None else lowered.engine_id(engine)
         choices = lowered.check_knobs(engine_id, knobs) if knobs else {}
         if seconds:
@@ -165,3 +171,16 @@ class Graph(KeywordCalls, Autotuning):
 
             return search(lowered, engine_id, choices, seconds).run
         return CompiledGraph(lowered.bound, lowered.build(engine_id, choices))
+
+    def _default_handle(self, device: str | None) -> Handle:
+        return Handle(device=device)
+
+    def _kept_plan(self, handle: Handle | None) -> CompiledGraph | None:
+        """The plan that is built or loaded, if its handle lives and no other is asked for."""
+        if self._launcher is None:
+            return None
+        bound = self._need_lowered().bound
+        if bound.handle._is_destroyed or handle not in (None, bound.handle):
+            return None
+        active = self._current_plan(self.to_spec())
+        return CompiledGraph(bound, active.plan) if active and active.plan else None

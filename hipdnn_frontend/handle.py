@@ -73,6 +73,10 @@ class Handle:
     __int__ = __index__ = get
 
     @property
+    def _is_destroyed(self) -> bool:
+        return not self._cell[0]
+
+    @property
     def _live(self) -> checked.Handle:
         self.get()
         return self._checked
@@ -116,10 +120,9 @@ class Handle:
         destroy_handle(self)
 
     def __repr__(self) -> str:
-        state = (
-            f"{self._cell[0]:#x} on {self._checked.device_name}" if self._cell[0] else "destroyed"
-        )
-        return f"<hipdnn_frontend.Handle {state}>"
+        if self._is_destroyed:
+            return "<hipdnn_frontend.Handle destroyed>"
+        return f"<hipdnn_frontend.Handle {self.get():#x} on {self._checked.device_name}>"
 
 
 _handles: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
@@ -198,8 +201,8 @@ def engine_id_to_name(engine_id: int) -> str:
     return next((name for name in names if hash_name(name) == integer(engine_id)), "")
 
 
-def engine_label(engine_id: int, handle: HandleLike | None = None) -> str:
+def engine_label(engine_id: int, handle: Handle | None = None) -> str:
     """The name by which an engine is known, or else its id in hexadecimal."""
-    loaded = as_handle(handle).get_engines() if handle is not None else []
+    loaded = [] if handle is None else handle.get_engines()
     names = (info.engine_name for info in loaded if info.engine_id == engine_id)
     return next(names, "") or engine_id_to_name(engine_id) or f"0x{engine_id % 2**64:016X}"

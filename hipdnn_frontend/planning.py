@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -13,8 +12,8 @@ from hipdnn_frontend.arguments import also_named, instance, integer
 from hipdnn_frontend.definition import engine_id_of
 from hipdnn_frontend.engines import Lowered
 from hipdnn_frontend.enums import BehaviorNote, BuildPlanPolicy, ErrorCode, HeuristicMode
-from hipdnn_frontend.errors import FAILURES, Error, FrontendError, action, as_error, query
-from hipdnn_frontend.handle import HandleLike, as_handle, engine_label
+from hipdnn_frontend.errors import FAILURES, Error, FrontendError, action, as_error, query, warn
+from hipdnn_frontend.handle import Handle, HandleLike, as_handle, engine_label
 from hipdnn_frontend.knobs import Knob, KnobSetting, as_choices
 from hipdnn_frontend.launcher import Bound, Launcher, shapes_from_lists
 from hipdnn_frontend.operations import Operations
@@ -26,6 +25,7 @@ VariantPack = dict[Any, Any]
 DEFAULT_MODES = (HeuristicMode.FALLBACK,)
 
 _or_index = also_named("index", "plan_index")
+# A good `Error` without the call to its `__init__`, which would show in the time of `execute`.
 _new_error = functools.partial(object.__new__, Error)
 
 
@@ -43,6 +43,10 @@ class Planning(Operations):
     def __init__(self) -> None:
         super().__init__()
         self._forget_plans(None)
+
+    def _resolve(self, handle: HandleLike) -> Handle:
+        """A subclass may take more forms of handle."""
+        return as_handle(handle)
 
     def _forget_plans(self, lowered: Lowered | None) -> None:
         self._lowered = lowered
@@ -94,8 +98,11 @@ class Planning(Operations):
         if reason := self._bar(candidate):
             raise FrontendError(f"the plan of {self._name_of(candidate)} is barred: {reason}")
 
+    def _label(self, candidate: Candidate, handle: HandleLike | None) -> str:
+        return engine_label(candidate.engine_id, None if handle is None else self._resolve(handle))
+
     def _name_of(self, candidate: Candidate) -> str:
-        return engine_label(candidate.engine_id, self._need_lowered().bound.handle)
+        return self._label(candidate, self._need_lowered().bound.handle)
 
     def _engine_id(self, engine: int | str) -> int:
         return self._need_lowered().engine_id(
@@ -109,11 +116,6 @@ class Planning(Operations):
             candidate.launcher = Launcher(lowered.bound, candidate.plan)
         return candidate.launcher
 
-    def _compile_unbarred(self, candidate: Candidate) -> None:
-        self._check_not_barred(candidate)
-        self._compile(candidate)
-        self._check_not_barred(candidate)
-
     def _built(self, candidate: Candidate | None) -> Launcher:
         if candidate is None or candidate.launcher is None:
             raise FrontendError("the execution plan is not built; call build_plans first")
@@ -121,7 +123,7 @@ class Planning(Operations):
         return candidate.launcher
 
     def _lower(self, handle: HandleLike, *, packs: bool = False) -> Lowered:
-        known = as_handle(handle)
+        known = self._resolve(handle)
         return Lowered(Bound(*self._assign_uids(packs=packs), known))
 
     @action
@@ -132,11 +134,17 @@ class Planning(Operations):
     @action
     def create_execution_plans(self, modes: Modes = DEFAULT_MODES) -> None:
         """One candidate for each engine that applies; the preferred or the best one is active."""
+        self._create_plans(modes)
+
+    def _create_plans(self, modes: Modes = DEFAULT_MODES) -> None:
         ranked = self._ranked(modes)
         self._check_no_specs()
-        # The preference may have been set after the graph was lowered.
-        preferred = self._preferred_engine_id
-        chosen = preferred if preferred in ranked else self._need_lowered().default_engine()
+        lowered, preferred = self._need_lowered(), self._preferred_engine_id
+        if preferred == lowered.bound.spec.preferred_engine_id:
+            chosen = lowered.default_engine()
+        else:
+            # The backend knows only the preference that the graph had when it was lowered.
+            chosen = preferred if preferred in ranked else ranked[0]
         candidates = {engine_id: Candidate(engine_id) for engine_id in (*ranked, chosen)}
         self._set_candidates(list(candidates.values()))
         self._activate(candidates[chosen])
@@ -164,6 +172,9 @@ class Planning(Operations):
     @action
     def build_plans(self, policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE) -> None:
         """Compiles the active plan, or all. If the active one fails, the next takes its place."""
+        self._build_plans(policy)
+
+    def _build_plans(self, policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE) -> None:
         instance(policy, BuildPlanPolicy)
         active = self._need_active()
         built: list[Candidate] = []
@@ -188,8 +199,7 @@ class Planning(Operations):
                 f"all {len(self._candidates)} plans are barred by deselect_ filters"
             )
         if active.launcher is None and not self._bar(active):
-            message = f"{self._name_of(built[0])} is used, because a better plan failed: {reasons}"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warn(f"{self._name_of(built[0])} is used, because a better plan failed: {reasons}")
         self._activate(built[0])
 
     @action
@@ -200,16 +210,19 @@ class Planning(Operations):
         policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE,
     ) -> None:
         """All the steps from `build_operation_graph` to `build_plans`."""
-        Planning.build_operation_graph(self, handle).raise_if_bad()
-        Planning.create_execution_plans(self, modes).raise_if_bad()
-        Planning.build_plans(self, policy).raise_if_bad()
+        self._forget_plans(self._lower(handle))
+        self._create_plans(modes)
+        self._build_plans(policy)
 
     @action
     @_or_index
     def build_plan_at_index(self, plan_index: int) -> None:
         """Compiles the plan if need be, and makes it the active one."""
         candidate = self._candidate_at(plan_index)
-        self._compile_unbarred(candidate)
+        self._check_not_barred(candidate)
+        self._compile(candidate)
+        # Only now is its workspace known.
+        self._check_not_barred(candidate)
         self._activate(candidate)
 
     def deselect_engines(
@@ -257,12 +270,12 @@ class Planning(Operations):
 
     @query
     def get_plan_name(self, handle: HandleLike | None = None) -> str:
-        return engine_label(self._need_active().engine_id, handle)
+        return self._label(self._need_active(), handle)
 
     @query
     @_or_index
     def get_plan_name_at_index(self, plan_index: int, handle: HandleLike | None = None) -> str:
-        return engine_label(self._candidate_at(plan_index).engine_id, handle)
+        return self._label(self._candidate_at(plan_index), handle)
 
     def _workspace_size(self, candidate: Candidate) -> int:
         """Exact once the plan is built, and the engine's upper bound before."""
@@ -303,6 +316,7 @@ class Planning(Operations):
         except FAILURES as error:
             return as_error(error)
         except (AttributeError, TypeError):
+            # If the handle is at fault, this says so more clearly.
             as_handle(handle)
             raise
         return _new_error()
@@ -328,14 +342,14 @@ class Planning(Operations):
         """Runs a built plan without making it the active one."""
         overrides = (override_uids, override_shapes, override_strides)
         launcher = self._launcher_for(self._candidate_at(plan_index), *overrides)
-        check(launcher._execute(as_handle(handle).get(), variant_pack, workspace))
+        check(launcher._execute(self._resolve(handle).get(), variant_pack, workspace))
 
     def execute_timed_ext(
         self, handle: HandleLike, variant_pack: VariantPack, workspace: object = 0
     ) -> tuple[Error, ExecutionTiming]:
         """One run, with no warm-up, for which it waits."""
         try:
-            launcher, known = self._built(self._active), as_handle(handle)
+            launcher, known = self._built(self._active), self._resolve(handle)
             with Stopwatch(known.device, known.get_stream()) as stopwatch:
                 timing = stopwatch.time(
                     lambda: check(launcher._execute(known.get(), variant_pack, workspace))

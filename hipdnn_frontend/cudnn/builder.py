@@ -78,6 +78,12 @@ class pygraph(Graph):
         self.set_compute_data_type(compute_data_type)
         self.set_override_shape_enabled(is_override_shape_enabled)
 
+    def _resolve(self, handle: AnyHandle) -> Handle:
+        return resolve(handle)
+
+    def _default_handle(self, device: str | None) -> Handle:
+        return self._handle_for(None) if device is None else super()._default_handle(device)
+
     def _handle_for(self, given: AnyHandle | None) -> Handle:
         if given is not None:
             return resolve(given)
@@ -113,6 +119,9 @@ class pygraph(Graph):
 
     def create_execution_plans(self, modes: Modes = DEFAULT_MODES) -> None:
         raise_if_bad(super().create_execution_plans(modes))
+
+    def _create_plans(self, modes: Modes = DEFAULT_MODES) -> None:
+        super()._create_plans(modes)
         # Programs time every plan, which with the reference engine could take hours.
         self._candidates = [
             each
@@ -124,8 +133,8 @@ class pygraph(Graph):
         raise_if_bad(super().check_support())
         reasons = [self._bar(candidate) for candidate in self._candidates]
         if all(reasons):
-            names = map(self._name_of, self._candidates)
-            listed = "; ".join(map("{}: {}".format, names, reasons))
+            pairs = zip(self._candidates, reasons, strict=True)
+            listed = "; ".join(f"{self._name_of(each)}: {reason}" for each, reason in pairs)
             raise exception(ErrorCode.GRAPH_NOT_SUPPORTED, f"every plan is barred. {listed}")
 
     def build_plans(self, policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE) -> None:
@@ -134,6 +143,7 @@ class pygraph(Graph):
 
     @also_named("plan_index", "index")
     def build_plan_at_index(self, index: int) -> None:
+        # An index out of bounds is the caller's mistake, and not a plan that cannot be built.
         self._candidate_at(index)
         raise_if_bad(super().build_plan_at_index(index), _CANNOT_BUILD)
 
@@ -153,8 +163,7 @@ class pygraph(Graph):
 
     @also_named("plan_index", "index")
     def get_plan_name_at_index(self, index: int, handle: AnyHandle | None = None) -> str:
-        self._candidate_at(index)
-        return super().get_plan_name_at_index(index, self._handle_for(handle))
+        return self._label(self._candidate_at(index), self._handle_for(handle))
 
     def _engines(self) -> list[int]:
         ranked = self.get_ranked_engine_ids()
@@ -289,7 +298,8 @@ class pygraph(Graph):
             # Unused tensors are rare, so they are looked for only once a pack is refused.
             if len(used := _without_unused(pack)) == len(pack):
                 raise
-            error = method(self, known, pack := used, *rest, **named)
+            pack = used
+            error = method(self, known, pack, *rest, **named)
         if error.code is not ErrorCode.OK:
             raise_if_bad(error, None if self._covers(pack) else ErrorCode.INVALID_VARIANT_PACK)
 
@@ -299,10 +309,10 @@ class pygraph(Graph):
         spec = self._lowered.bound.spec
         return set(map(uid_of, pack)) >= {tensor.uid for tensor in spec.inputs + spec.outputs}
 
-    def populate_cuda_graph(self, *arguments: Any) -> NoReturn:
+    def populate_cuda_graph(self, *arguments: Any, **named: Any) -> NoReturn:
         raise NotImplementedError("populate_cuda_graph is not supported; capture execute instead")
 
-    def update_cuda_graph(self, *arguments: Any) -> NoReturn:
+    def update_cuda_graph(self, *arguments: Any, **named: Any) -> NoReturn:
         raise NotImplementedError("update_cuda_graph is not supported; capture execute instead")
 
     def serialize(self) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from hipdnn_backend.model import AttentionImplementation, DataType, DiagonalAlignment
-from hipdnn_frontend.arguments import flag, integer, refuse_unsupported
+from hipdnn_frontend.arguments import also_named, flag, integer, refuse_unsupported
 from hipdnn_frontend.attributes.classes import SdpaAttributes, SdpaBackwardAttributes
 from hipdnn_frontend.errors import FrontendError
 from hipdnn_frontend.keywords.calls import NOT_SET, beside, described, relabel
@@ -132,6 +132,9 @@ class AttentionCalls(Operations):
         relabel(stats, "Stats")
         return [o, stats and stats.set_data_type(DataType.FLOAT)]
 
+    @also_named("sliding_window_length", "sliding_window")
+    @also_named("diagonal_band_left_bound", "left_bound")
+    @also_named("diagonal_band_right_bound", "right_bound")
     def sdpa_fp8(
         self,
         q: Tensor,

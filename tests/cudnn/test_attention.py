@@ -112,9 +112,10 @@ def test_paged_keys_with_lengths_and_a_sink():
     assert_close(found, scores / (scores.sum(3, keepdim=True) + sink.exp()) @ v)
 
 
-def test_fp8_attention_applies_its_scales():
+@pytest.mark.parametrize("bound", ["right_bound", "diagonal_band_right_bound"])
+def test_fp8_attention_applies_its_scales(bound):
     def describe(graph, *tensors):
-        return graph.sdpa_fp8(*tensors, generate_stats=False, right_bound=0, name="n")
+        return graph.sdpa_fp8(*tensors, generate_stats=False, name="n", **{bound: 0})
 
     q, k, v = (array.to(torch.float8_e4m3fn) for array in operands())
     found = evaluate(describe, q, k, v, *map(scalar, (0.5, 0.25, 2, 1 / 256, 256, 3)))

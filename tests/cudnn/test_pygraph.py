@@ -1,5 +1,6 @@
 """The module's functions, `pygraph`'s lifecycle, and what `hipdnn_frontend` itself has of them."""
 
+import functools
 import json
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import hipdnn_frontend as hipdnn
 import hipdnn_frontend.cudnn as cudnn
 from tests.cudnn.helpers import DOUBLE, MODES, cpu_handle, new_graph, random, workspace_for
-from tests.frontend.helpers import fixture_handle
+from tests.frontend.helpers import TUNABLE, fixture_handle, tunable_handle, unary
 
 torch = pytest.importorskip("torch")
 
@@ -117,25 +118,75 @@ def test_failures_raise_cudnns_exceptions():
         case.graph.execute({case.Y: case.y}, None)
 
 
-@pytest.mark.parametrize(
-    ("name", "call"),
-    [
-        ("sm_count", lambda: cudnn.pygraph(sm_count=0)),
-        ("sm_version", lambda: cudnn.pygraph(sm_version=90)),
-        ("is_dynamic_shape_enabled", lambda: cudnn.pygraph(is_dynamic_shape_enabled=True)),
-        ("create_kernel_cache", cudnn.create_kernel_cache),
-        ("create_device_properties", lambda: cudnn.create_device_properties(0)),
-        ("sdpa_mxfp8", lambda: cudnn.pygraph().sdpa_mxfp8(q=None)),
-        ("populate_cuda_graph", lambda: cudnn.pygraph().populate_cuda_graph(0, {}, 0, 0)),
-        (
-            "reordering_type",
-            lambda: hipdnn.Graph.tensor([1], [1], reordering_type=cudnn.tensor_reordering.F16x16),
-        ),
-    ],
+def method(name, tensor_count=0):
+    return functools.partial(getattr(cudnn.pygraph(), name), *[cudnn.tensor()] * tensor_count)
+
+
+def giving(value, call, *parameters):
+    return {name: functools.partial(call, **{name: value}) for name in parameters}
+
+
+ABSENT_METHODS = (
+    "sdpa_fp8_backward",
+    "sdpa_mxfp8",
+    "sdpa_mxfp8_backward",
+    "populate_cuda_graph",
+    "update_cuda_graph",
 )
-def test_what_is_not_supported_says_so(name, call):
+UNSUPPORTED = {
+    "create_kernel_cache": cudnn.create_kernel_cache,
+    "create_device_properties": lambda: cudnn.create_device_properties(0),
+    **{name: functools.partial(method(name), 0, handle=None) for name in ABSENT_METHODS},
+    **giving(0, cudnn.pygraph, "sm_count", "sm_version", "kernel_cache", "device_property"),
+    **giving(True, cudnn.pygraph, "is_dynamic_shape_enabled"),
+    **giving(cudnn.tensor_reordering.F16x16, cudnn.tensor().set_reordering_type, "reordering_type"),
+    **giving(print, method("sdpa_fp8", 9), "fn"),
+    **giving(print, method("sdpa_backward", 6), "score_mod", "score_mod_bprop"),
+    **giving(cudnn.tensor(), method("sdpa_backward", 6), "sink_token", "dSink_token", "rng_dump"),
+}
+
+
+@pytest.mark.parametrize("name", UNSUPPORTED)
+def test_what_is_not_supported_says_so(name):
     with pytest.raises(NotImplementedError, match=name):
-        call()
+        UNSUPPORTED[name]()
+
+
+def test_a_tensor_is_never_reordered():
+    plain, interleaved = cudnn.tensor_reordering.NONE, cudnn.tensor_reordering.F16x16
+    assert hipdnn.Graph.tensor([1], [1], reordering_type=plain).get_reordering_type() is plain
+    with pytest.raises(NotImplementedError, match="reordering_type"):
+        hipdnn.Graph.tensor([1], [1], reordering_type=interleaved)
+
+
+def test_hipdnns_own_calls_take_an_integer_handle():
+    case, handle = Negation(), cpu_handle()
+    graph = case.graph
+    graph.compile(handle)(case.pack)
+    case.check()
+    assert graph.from_binary(handle, graph.to_binary()).is_good()
+    graph.build(MODES)
+    assert graph.execute_timed_ext(handle, case.pack)[0].is_good()
+    case.check()
+    (result,) = graph.autotune(handle, case.pack)
+    case.check()
+    assert result.engine_name == graph.get_plan_name(handle) == "LLVM_ENGINE"
+    assert graph.get_engine_configs(handle=handle)[0].engine_name == "LLVM_ENGINE"
+
+
+def test_compile_uses_the_graphs_own_handle_unless_a_device_is_named():
+    handle = tunable_handle()
+    graph = Negation(cudnn.pygraph(handle=handle)).graph
+    assert graph.compile().handle is handle
+    assert graph.compile(device="cpu").handle is not handle
+
+
+def test_a_plan_that_is_rebuilt_on_loading_has_no_reference_engine_beside_it():
+    data = unary()[0].compile(tunable_handle(), engine=TUNABLE).to_binary()
+    graph = cudnn.pygraph()
+    with pytest.warns(RuntimeWarning, match="saved plan is refused"):
+        graph.deserialize(cpu_handle(), data)
+    assert graph.get_execution_plan_count() == 1
 
 
 def test_a_tuning_loop_never_meets_the_reference_engine():

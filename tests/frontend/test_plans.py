@@ -91,6 +91,15 @@ def test_a_preferred_engine_is_soft():
     assert graph.set_preferred_engine_id_ext().get_preferred_engine_id_ext() is None
 
 
+def test_a_preference_may_be_withdrawn_after_the_graph_is_lowered():
+    graph, handle = unary()[0], fixture_handle("autotune")
+    ok(graph.set_preferred_engine_id_ext(PLAIN).build(handle))
+    assert graph.get_execution_plan_engine_id() == PLAIN
+    for preferred in (None, "ABSENT"):
+        ok(graph.set_preferred_engine_id_ext(preferred).create_execution_plans())
+        assert graph.get_execution_plan_engine_id() == graph.get_ranked_engine_ids()[0] != PLAIN
+
+
 def test_plans_by_index_and_filters():
     handle = fixture_handle("autotune")
     graph, pack = lowered(handle)
@@ -294,9 +303,41 @@ def test_a_saved_plan_is_restored_with_a_handle_and_dropped_without():
 def test_a_plan_that_is_refused_is_rebuilt_from_its_graph(cpu):
     data = unary()[0].compile(tunable_handle(), engine=TUNABLE).to_binary()
     graph = Graph()
-    with pytest.warns(RuntimeWarning, match="saved plan is refused"):
+    with pytest.warns(RuntimeWarning, match="saved plan is refused") as caught:
         ok(graph.from_binary(cpu, data))
+    assert caught[0].filename == __file__
     np.testing.assert_array_equal(graph.compile()(values(2, 3)), -values(2, 3))
+
+
+def test_a_load_whose_plan_cannot_be_rebuilt_leaves_the_graph_and_its_plan(cpu):
+    data = unary()[0].compile(tunable_handle(), engine=TUNABLE).to_binary()
+    graph, x, y = unary("ABS")
+    ok(graph.build(cpu))
+    with pytest.warns(RuntimeWarning, match="saved plan is refused"):
+        error = graph.from_binary(fixture_handle("no_applicable_engines_a"), data)
+    bad(error, "GRAPH_NOT_SUPPORTED")
+    pack = {x: values(2, 3), y: np.zeros((2, 3), np.float32)}
+    ok(graph.execute(cpu, pack))
+    np.testing.assert_array_equal(pack[y], np.abs(pack[x]))
+    assert graph.get_tensors() == [x, y]
+
+
+def test_compile_builds_anew_once_the_handle_of_the_built_plan_is_destroyed():
+    graph = unary()[0]
+    with hipdnn.Handle(device="cpu") as handle:
+        ok(graph.build(handle))
+        assert graph.compile().handle is handle
+    np.testing.assert_array_equal(graph.compile()(values(2, 3)), -values(2, 3))
+
+
+def test_a_device_that_only_builds_fails_as_any_backend_call_does():
+    pytest.importorskip("triton")
+    graph, handle = unary()[0], hipdnn.Handle(device="gfx942")
+    ok(graph.build(handle))
+    bad(graph.execute_timed_ext(handle, {})[0], "HIPDNN_BACKEND_ERROR", "only builds")
+    for call in (lambda: graph.compile()(values(2, 3)), lambda: graph.compile(handle, tune=1)):
+        with pytest.raises(hipdnn.FrontendError, match="only builds"):
+            call()
 
 
 def test_a_plan_is_not_saved_with_a_graph_that_has_changed_since():
