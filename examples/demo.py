@@ -39,8 +39,8 @@ buffers = {}
 for tensor in (*run.inputs, *run.outputs):
     buffers[tensor.uid] = hipdnn.DeviceBuffer(tensor.byte_span)
     buffers[tensor.uid].copy_from_host(arrays.get(tensor.name, y).tobytes())
-assert graph.build(run.handle).is_good()
-workspace = hipdnn.DeviceBuffer(max(graph.get_workspace_size(), 1))
+graph.build(run.handle).raise_if_bad()
+workspace = hipdnn.DeviceBuffer(graph.get_workspace_size())
 timings = [graph.execute_timed_ext(run.handle, buffers, workspace) for _ in range(20)]
 assert all(error.is_good() for error, _ in timings)
 microseconds = 1000 * statistics.median(timing.elapsed_ms for _, timing in timings)

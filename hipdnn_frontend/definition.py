@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self, TypeVar, overload
+from typing import Any, ClassVar, Self, overload
 
 from hipdnn_backend import model
 from hipdnn_backend.model import DataType, GraphSpec, TensorSpec
@@ -11,15 +11,13 @@ from hipdnn_backend.model.graph import MAX_NODES
 from hipdnn_backend.names import hash_name
 from hipdnn_frontend import inference
 from hipdnn_frontend.arguments import flag, instance, integer, text
-from hipdnn_frontend.attributes.base import Attributes, accessor_names
+from hipdnn_frontend.attributes.base import Attributes, AttributesT, accessor_names
 from hipdnn_frontend.attributes.classes import class_for
 from hipdnn_frontend.data_types import as_data_type
 from hipdnn_frontend.enums import ScalarType, TensorReordering
 from hipdnn_frontend.errors import action, query
 from hipdnn_frontend.inference import Defaults, Inference, Node
 from hipdnn_frontend.tensors import Scalar, Tensor, from_spec, tensor_from_fields, tensor_like
-
-AttributesT = TypeVar("AttributesT", bound=Attributes)
 
 
 def engine_id_of(engine: int | str) -> int:

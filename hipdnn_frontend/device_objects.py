@@ -10,7 +10,7 @@ import numpy as np
 from hipdnn_backend.arrays import Array, from_buffer, numpy_dtype, origin_byte
 from hipdnn_backend.devices import device_count, get_device
 from hipdnn_backend.devices.base import release_with
-from hipdnn_backend.model import TensorSpec
+from hipdnn_backend.model import TYPES, TensorSpec
 from hipdnn_frontend.arguments import address, integer
 from hipdnn_frontend.data_types import ELEMENTS
 from hipdnn_frontend.views import MEMORIES, View, bytes_view
@@ -96,18 +96,14 @@ class DeviceArray(DeviceBuffer):
         return from_buffer(data, self._tensor)
 
     def _view(self) -> View:
-        element = ELEMENTS[self._tensor.data_type]
-        bits = element & 255
-        return (
-            super()
-            ._view()
-            ._replace(
-                address=self.ptr() + origin_byte(self._tensor),
-                element=element,
-                element_bits=bits,
-                dims=self.shape,
-                bit_strides=tuple(step * bits for step in self._tensor.strides),
-            )
+        memory = super()._view()
+        bits = TYPES[self._tensor.data_type].bits
+        return memory._replace(
+            address=memory.address + origin_byte(self._tensor),
+            element=ELEMENTS[self._tensor.data_type],
+            element_bits=bits,
+            dims=self.shape,
+            bit_strides=tuple(step * bits for step in self._tensor.strides),
         )
 
 

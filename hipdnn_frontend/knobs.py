@@ -12,6 +12,12 @@ from hipdnn_frontend.errors import FrontendError, action
 _VALUE_TYPES = {int: KnobValueType.INT64, float: KnobValueType.FLOAT64, str: KnobValueType.STRING}
 
 
+def _as_knob_value(value: Any) -> KnobValue:
+    if isinstance(value, str):
+        return text(value)
+    return integer(value) if hasattr(value, "__index__") else real(value)
+
+
 @dataclass(frozen=True)
 class KnobSetting:
     knob_id: str
@@ -19,11 +25,7 @@ class KnobSetting:
 
     def __post_init__(self) -> None:
         text(self.knob_id)
-        value: Any = self.value
-        convert = (
-            text if isinstance(value, str) else integer if hasattr(value, "__index__") else real
-        )
-        object.__setattr__(self, "value", convert(value))
+        object.__setattr__(self, "value", _as_knob_value(self.value))
 
 
 @dataclass(frozen=True)

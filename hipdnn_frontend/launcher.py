@@ -10,11 +10,11 @@ import numpy as np
 from hipdnn_backend.arrays import convert, numpy_dtype
 from hipdnn_backend.checked import check
 from hipdnn_backend.descriptors import Plan
-from hipdnn_backend.model import TYPES, DataType, Dims, GraphSpec, TensorSpec
+from hipdnn_backend.model import TYPES, DataType, Dims, GraphSpec, TensorSpec, ceil_div
 from hipdnn_backend.model.errors import require
 from hipdnn_backend.model.tensor import overlaps_itself
 from hipdnn_frontend._launcher import LauncherBase
-from hipdnn_frontend.arguments import integer
+from hipdnn_frontend.arguments import integer, integers
 from hipdnn_frontend.data_types import ELEMENTS
 from hipdnn_frontend.device_objects import DeviceBuffer
 from hipdnn_frontend.errors import query
@@ -158,13 +158,14 @@ class Launcher(LauncherBase):
         bits = TYPES[tensor.data_type].bits
         lowest, highest = tensor.offset_range
         is_ragged = tensor.ragged_offset is not None
+        # Elements narrower than a byte are given as the bytes that pack them.
+        given_as = DataType.UINT8 if is_packed(tensor) else tensor.data_type
         return Slot(
             uid=tensor.uid,
             memory=Memory.CPU if tensor.is_host_scalar else MEMORIES[self._device.kind],
             ordinal=self._device.ordinal,
-            # Elements narrower than a byte are given as the bytes that pack them.
-            element=ELEMENTS[DataType.UINT8 if is_packed(tensor) else tensor.data_type],
-            dtype=numpy_dtype(DataType.UINT8 if is_packed(tensor) else tensor.data_type),
+            element=ELEMENTS[given_as],
+            dtype=numpy_dtype(given_as),
             dims=tensor.dims,
             strides=tensor.strides,
             # How far a ragged tensor reaches is known only to its offsets, on the device.
@@ -176,9 +177,19 @@ class Launcher(LauncherBase):
         )
 
     def _workspace_slot(self) -> Slot:
-        memory, bits = MEMORIES[self._device.kind], 8 * self._plan.workspace_size
         return Slot(
-            -1, memory, self._device.ordinal, BYTES, None, (), (), 0, bits, True, False, False
+            uid=-1,
+            memory=MEMORIES[self._device.kind],
+            ordinal=self._device.ordinal,
+            element=BYTES,
+            dtype=None,
+            dims=(),
+            strides=(),
+            first_bit=0,
+            end_bit=8 * self._plan.workspace_size,
+            is_output=True,
+            has_layout=False,
+            is_overridden=False,
         )
 
     def _reshaped(self, shapes: Shapes) -> Self:
@@ -248,7 +259,7 @@ class Launcher(LauncherBase):
                 "into that layout, or describe it with tensor_like"
             )
         if fault == "size":
-            needed = -((slot.first_bit - slot.end_bit) // 8)
+            needed = ceil_div(slot.end_bit - slot.first_bit, 8)
             return (
                 f"spans {needed} bytes, which an array of dims {list(view.dims)}, strides "
                 f"{view.strides} and {view.element_bits}-bit elements does not cover"
@@ -259,6 +270,7 @@ class Launcher(LauncherBase):
 
     @query
     def _raise_status(self, status: int) -> NoReturn:
+        # A destroyed handle has a better message than the backend's for a null one.
         self._bound.handle.get()
         check(status)
         raise AssertionError(f"status {status} is no failure")
@@ -282,7 +294,7 @@ def shapes_from_lists(
         f"{len(strides)}",
     )
     found = {
-        uid_of(key): (tuple(map(integer, dims)), tuple(map(integer, steps)))
+        uid_of(key): (integers(dims), integers(steps))
         for key, dims, steps in zip(uids, shapes, strides, strict=True)
     }
     require(len(found) == len(uids), "an override uid is repeated")

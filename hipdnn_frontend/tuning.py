@@ -119,6 +119,14 @@ class _Search:
     def _time(self, run: CompiledGraph) -> float:
         return self._scratch.microseconds(run, _TIMING_SECONDS)
 
+    def _beats_the_leader(self, microseconds: float) -> bool:
+        best = self.tuning.best
+        assert best is not None and best.microseconds is not None
+        if microseconds >= best.microseconds:
+            return False
+        # The leader is timed again, since the device's clock drifts as it warms up.
+        return microseconds < (1 - _MIN_GAIN) * self._time(self.tuning.run)
+
     def _outputs(self, run: CompiledGraph) -> dict[int, Array]:
         return checking.run_plan(run.handle._checked, run._plan, self._graph, self._inputs)
 
@@ -127,17 +135,13 @@ class _Search:
 
         None if they give a plan that was already tried.
         """
-        best = self.tuning.best
-        assert best is not None and best.microseconds is not None
         try:
             run = self._build(knobs)
             if not self._is_new(run):
                 return None
-            trial = Trial(knobs, elapsed := self._time(run))
-            # The leader is timed again, since the device's clock drifts as it warms up.
-            if elapsed < best.microseconds and elapsed < (1 - _MIN_GAIN) * self._time(
-                self.tuning.run
-            ):
+            elapsed = self._time(run)
+            trial = Trial(knobs, elapsed)
+            if self._beats_the_leader(elapsed):
                 self._expected = self._expected or self._outputs(self._default_run)
                 report = checking.compare_to(self._graph, self._expected, self._outputs(run))
                 if not report.passed:

@@ -10,9 +10,7 @@ from hipdnn_backend.model import TYPES, GraphSpec, Operation, Pointwise, TensorS
 def _bytes(tensors: Iterable[TensorSpec]) -> int:
     stored = (tensor for tensor in set(tensors) if not tensor.is_pass_by_value)
     # A broadcast tensor has fewer bytes than elements, and a strided one more.
-    return sum(
-        min(-(-each.volume * TYPES[each.data_type].bits // 8), each.byte_span) for each in stored
-    )
+    return sum(min(TYPES[each.data_type].byte_size(each.volume), each.byte_span) for each in stored)
 
 
 def least_bytes(graph: GraphSpec) -> int:

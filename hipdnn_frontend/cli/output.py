@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
@@ -43,8 +43,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Headings that start with ">" are for right-aligned columns."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
-        justify = "right" if heading.startswith(">") else "left"
-        grid.add_column(heading.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
+        justify: JustifyMethod = "right" if heading.startswith(">") else "left"
+        grid.add_column(heading.lstrip(">"), justify=justify, overflow="fold")
     for row in rows:
         grid.add_row(*(Text(_encodable(str(cell))) for cell in row))
     console = _console()

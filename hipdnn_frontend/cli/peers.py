@@ -66,8 +66,8 @@ def _step(node: Operation) -> Step | None:
             options: dict[str, Any] = {
                 "is_causal": node.band.right == 0,
                 "scale": node.constant_scale,
+                "enable_gqa": node.k.dims[1] != node.q.dims[1],
             }
-            options["enable_gqa"] = node.k.dims[1] != node.q.dims[1]
             return lambda *operands: functional.scaled_dot_product_attention(*operands, **options)
     return _normalisation(node)
 
@@ -77,13 +77,12 @@ def _convolution(node: model.Convolution) -> Step | None:
     name = f"conv{len(node.stride)}d"
     match node:
         case model.ConvolutionFwd():
-            forward, groups = getattr(functional, name), node.x.dims[1] // node.w.dims[1]
+            forward = getattr(functional, name)
+            groups = node.x.dims[1] // node.w.dims[1]
             return lambda x, w: forward(x, w, None, *geometry, groups)
         case model.ConvolutionBwd():
-            data, groups = (
-                getattr(grad, f"{name}_input"),
-                node.dx.dims[1] // node.w.dims[1],
-            )
+            data = getattr(grad, f"{name}_input")
+            groups = node.dx.dims[1] // node.w.dims[1]
             return lambda dy, w: data(node.dx.dims, w, dy, *geometry, groups)
         case model.ConvolutionWrw():
             weight = getattr(grad, f"{name}_weight")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
 
 from hipdnn_backend.model import DataType
-from hipdnn_frontend.attributes.base import Attributes
+from hipdnn_frontend.attributes.base import Attributes, AttributesT
 from hipdnn_frontend.tensors import Tensor
 
 NOT_SET = DataType.NOT_SET
@@ -14,7 +14,6 @@ First = ParamSpec("First")
 Second = ParamSpec("Second")
 FirstResult = TypeVar("FirstResult", covariant=True)
 SecondResult = TypeVar("SecondResult", covariant=True)
-AttributesT = TypeVar("AttributesT", bound=Attributes)
 
 
 class Either(Protocol[First, FirstResult, Second, SecondResult]):

@@ -17,7 +17,17 @@ from hipdnn_backend.names import hash_name
 from hipdnn_frontend import DataType, ErrorCode, Graph, Tensor
 from hipdnn_frontend.attributes import stub
 from hipdnn_frontend.attributes.classes import class_for
-from tests.frontend.helpers import FLOAT, REFERENCE, bad, fixture_handle, ok, tensor, unary
+from tests.frontend.helpers import (
+    FLOAT,
+    REFERENCE,
+    bad,
+    fixture_handle,
+    keep,
+    new_graph,
+    ok,
+    tensor,
+    unary,
+)
 
 
 def test_importing_is_light_and_exports_what_it_lists():
@@ -153,6 +163,39 @@ def test_a_new_tensor_is_empty_and_setters_chain():
     assert (new.get_volume(), new.get_stride()) == (6, [])
     assert Tensor.create([2, 3, 4], np.float16).get_stride() == [12, 4, 1]
     assert len({Tensor(), Tensor()}) == 2
+
+
+def test_a_ragged_tensor_holds_its_offsets_and_their_multiplier():
+    ragged, offsets = tensor(2, 1, 4, 8), tensor(3, 1, 1, 1, data_type=DataType.INT32)
+    assert not ragged.has_ragged_offset() and ragged.get_ragged_offset() is None
+    assert ragged.get_ragged_offset_multiplier() == 1
+    assert ragged.set_ragged_offset(offsets).set_ragged_offset_multiplier(8) is ragged
+    assert ragged.has_ragged_offset() and ragged.get_ragged_offset() is offsets
+    ok(ragged.validate())
+
+    graph, loaded = new_graph(), Graph()
+    keep(graph.sdpa(ragged, ragged, ragged, hipdnn.SdpaAttributes())[0])
+    ok(loaded.from_json(graph.to_json()))
+    q = loaded.get_nodes()[0].get_q()
+    assert q.get_ragged_offset().get_uid() == offsets.get_uid()
+    assert q.get_ragged_offset_multiplier() == 8
+    bad(ragged.set_ragged_offset(None).validate(), "INVALID_VALUE", "multiplier")
+
+
+def test_a_graphs_settings_read_back_and_survive_saving():
+    def settings(graph):
+        return (
+            graph.get_io_data_type(),
+            graph.get_intermediate_data_type(),
+            graph.get_compute_data_type(),
+            graph.get_override_shape_enabled(),
+        )
+
+    assert settings(Graph()) == (DataType.NOT_SET, DataType.NOT_SET, DataType.NOT_SET, False)
+    graph, loaded = unary()[0], Graph()
+    graph.set_io_data_type(np.float16).set_intermediate_data_type(DataType.BFLOAT16)
+    ok(loaded.from_binary(graph.set_override_shape_enabled(True).to_binary()))
+    assert settings(graph) == settings(loaded) == (DataType.HALF, DataType.BFLOAT16, FLOAT, True)
 
 
 def test_set_value_resets_the_tensor_to_a_float_constant():
