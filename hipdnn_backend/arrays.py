@@ -44,6 +44,13 @@ def numpy_dtype(data_type: DataType) -> np.dtype[Any]:
     return dtype
 
 
+def data_type_of(dtype: np.dtype[Any]) -> DataType:
+    for data_type, info in TYPES.items():
+        if info.numpy_name == str(dtype):
+            return data_type
+    raise TypeError(f"hipDNN has no data type for {dtype}")
+
+
 def widen(values: ArrayLike) -> Array:
     """Row-major int64 for integers and booleans, and float64 for the rest."""
     array = np.asarray(values)

@@ -25,6 +25,12 @@ from hipdnn_backend.model.tensor import Dims, TensorSpec
 BLOCK_MASK_TILE = 128
 
 
+def block_mask_dims(score_dims: Dims) -> Dims:
+    """One bit for each tile of the scores, so eight tiles of keys to a byte."""
+    batch, heads, queries, keys = score_dims
+    return (batch, heads, ceil_div(queries, BLOCK_MASK_TILE), ceil_div(keys, 8 * BLOCK_MASK_TILE))
+
+
 @dataclass(frozen=True)
 class Band:
     """Query i sees keys from i + offset - left to i + offset + right; None is unbounded.
@@ -244,10 +250,9 @@ class Sdpa(Attention):
     def expected_outputs(self) -> dict[str, Expected]:
         self.check_operands(paged=tuple(self._pools))
         self._check_paging()
-        batch, heads, queries, keys = self.score_dims
+        batch, heads, queries, _ = self.score_dims
         check_dims("sink_token", self.sink_token, (1, heads, 1, 1), loose=True)
-        tiles = (ceil_div(queries, BLOCK_MASK_TILE), ceil_div(keys, 8 * BLOCK_MASK_TILE))
-        check_dims("block_mask", self.block_mask, (batch, heads, *tiles))
+        check_dims("block_mask", self.block_mask, block_mask_dims(self.score_dims))
         if self.block_mask is not None:
             require(self.block_mask.data_type is DataType.UINT8, "block_mask must be UINT8")
         self._check_descales()

@@ -13,7 +13,7 @@ from hipdnn_backend.model import (
     TensorSpec,
     ceil_div,
 )
-from hipdnn_backend.model.operations.attention import BLOCK_MASK_TILE
+from hipdnn_backend.model.operations.attention import block_mask_dims
 from hipdnn_plugin_sdk.testing.families import extension, matmul
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
@@ -116,7 +116,7 @@ def forward(
     outputs: tuple[str, ...] = ("stats",),
     **options: Any,
 ) -> None:
-    batch, heads, queries, keys, _ = sizes
+    batch, heads = sizes[:2]
     fields: dict[str, Any] = _operands(sketch, sizes, kv_heads, width, ragged)
     for port in paged:
         fields |= _paged(sketch, port, fields[port])
@@ -124,12 +124,7 @@ def forward(
     if sink:
         fields["sink_token"] = sketch.parameter("sink", (1, heads, 1, 1))
     if tiles:
-        dims = (
-            batch,
-            heads,
-            ceil_div(queries, BLOCK_MASK_TILE),
-            ceil_div(keys, 8 * BLOCK_MASK_TILE),
-        )
+        dims = block_mask_dims(sizes[:4])
         fields["block_mask"] = sketch.tensor("block_mask", dims, DataType.UINT8, "dense")
     if fp8:
         dims = (batch, fields["k"].dims[1], 1, 1) if fp8 == "heads" else (1, 1, 1, 1)
