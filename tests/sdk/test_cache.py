@@ -12,7 +12,10 @@ import pytest
 
 from hipdnn_backend import cache
 from hipdnn_backend.canonical import graph_key
+from hipdnn_backend.descriptors import lower, serialize_graph
+from hipdnn_backend.formats import wire
 from hipdnn_backend.model import DataType, GraphBuilder, PointwiseMode
+from hipdnn_plugin_sdk.testing import select_cases
 
 KEY = cache.make_key("key")
 
@@ -132,6 +135,7 @@ def test_a_graphs_key_ignores_names_and_uids_and_nothing_else():
     variants = [
         subtraction(),
         subtraction(swap=True),
+        subtraction(scale=2.0 + 2.0**-22),
         subtraction(scale=0.0),
         subtraction(scale=-0.0),
         subtraction(dims=(4, 5)),
@@ -141,3 +145,10 @@ def test_a_graphs_key_ignores_names_and_uids_and_nothing_else():
         dataclasses.replace(subtraction(), is_override_shape_enabled=True),
     ]
     assert len(set(map(graph_key, variants))) == len(variants)
+
+
+def test_a_graph_has_the_key_of_what_an_engine_is_shown():
+    for case in select_cases():
+        graph = case.graph()
+        shown = wire.read_graph(serialize_graph(lower(graph))).validated()
+        assert graph_key(graph) == graph_key(shown), case.name

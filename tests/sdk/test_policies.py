@@ -10,7 +10,8 @@ from hipdnn_backend.names import hash_name
 from hipdnn_backend.policies import write_rule
 from tests.sdk.helpers import provider_source, refusal, unary_graph
 
-GRAPH = unary_graph((2, 3))
+# The format rounds this slope, and the graph must still be known again.
+GRAPH = unary_graph((2, 3), relu_lower_clip_slope=0.1)
 OTHER_GRAPH = unary_graph((2, 4))
 
 
@@ -43,7 +44,8 @@ def store(handle, names):
 def test_a_ranking_serves_its_own_graph_and_device(handle, tmp_path):
     assert order(handle) == "ABC"
     assert store(handle, "CZB")
-    assert order(handle) == order(handle, unary_graph((2, 3), name="renamed")) == "CBA"
+    renamed = unary_graph((2, 3), name="renamed", relu_lower_clip_slope=0.1)
+    assert order(handle) == order(handle, renamed) == "CBA"
     assert order(handle, OTHER_GRAPH) == order(handle_for(tmp_path, "ABC", "gfx942")) == "ABC"
 
 
