@@ -23,6 +23,7 @@ from hipdnn_backend.model import (
     TypeInfo,
     ceil_div,
 )
+from hipdnn_backend.model.operations.attention import length_port
 
 Array: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = NDArray[np.uint8]
@@ -133,11 +134,6 @@ class RaggedRows(NamedTuple):
 
     starts: list[int]
     lengths: list[int]
-
-
-def length_port(port: str) -> str:
-    """The port of an attention node that holds the sequence lengths of `port`."""
-    return "seq_len_kv" if port in ("k", "v", "dk", "dv") else "seq_len_q"
 
 
 def ragged_rows(

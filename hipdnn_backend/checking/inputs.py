@@ -11,6 +11,7 @@ from hipdnn_backend.arrays import Array
 from hipdnn_backend.checking.domains import Domain, deviations, domains
 from hipdnn_backend.checking.oracle import Arrays, input_array, ragged_rows, reference_values
 from hipdnn_backend.model import TYPES, DataType, GraphSpec, Operation, TensorSpec, dense_strides
+from hipdnn_backend.model.operations.attention import length_port
 from hipdnn_backend.model.tensor import overlaps_itself
 
 _WIDE_INTEGER_RANGE = 1000
@@ -25,6 +26,8 @@ def make_inputs(graph: GraphSpec, seed: int = 0, given: Arrays | None = None) ->
     graph = graph.validated()
     maker = _Maker(graph, np.random.default_rng(seed))
     for uid, values in (given or {}).items():
+        if uid not in graph.tensors:
+            raise ValueError(f"an array is given for uid {uid}, which no tensor has")
         maker.offer(graph.tensors[uid], input_array({uid: values}, graph.tensors[uid]))
     fixed = set(maker.made)
     for node in graph.nodes:
@@ -139,7 +142,7 @@ class _Maker:
             self.offer(tensor, drawn)
             lengths[side] = arrays.widen(self.made.get(tensor and tensor.uid, drawn)).ravel()
         for port, tensor in ragged:
-            self._ragged_offsets(tensor, lengths[arrays.length_port(port)])
+            self._ragged_offsets(tensor, lengths[length_port(port)])
         for tensor in (node.seed, node.offset):
             if tensor is not None:
                 self.offer(tensor, self.rng.integers(int(TYPES[tensor.data_type].largest), size=1))

@@ -156,7 +156,7 @@ class GraphSpec:
 
     def _sorted_nodes(self) -> list[Operation]:
         order = topological_order(
-            [[tensor.uid for tensor in node.input_tensors] for node in self.nodes],
+            [_needed_uids(node) for node in self.nodes],
             [[tensor.uid for tensor in node.output_tensors] for node in self.nodes],
         )
         if len(order) < len(self.nodes):
@@ -165,8 +165,15 @@ class GraphSpec:
         return [self.nodes[position] for position in order]
 
 
+def _needed_uids(node: Operation) -> list[int]:
+    offsets = (tensor.ragged_offset for _, tensor in node.ports() if tensor.ragged_offset)
+    return [tensor.uid for tensor in (*node.input_tensors, *offsets)]
+
+
 def _check_ragged(node: Operation) -> None:
-    if not isinstance(node, Attention | CustomOp):
+    if isinstance(node, Attention):
+        node.check_ragged()
+    elif not isinstance(node, CustomOp):
         for _, tensor in node.ports():
             if tensor.ragged_offset is not None:
                 raise GraphError(

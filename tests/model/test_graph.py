@@ -159,3 +159,33 @@ def test_virtual_tensors_follow_override_shapes():
     del overrides[small.outputs[-1].uid]
     with pytest.raises(GraphError, match="'y'"):
         with_shapes(large, overrides)
+
+
+def attention_with(sketch, **fields):
+    operands = {name: sketch.tensor(name, (2, 2, 4, 8)) for name in "qkv"}
+    sketch.result(sketch.add(model.Sdpa, **operands | fields).o)
+    return sketch.graph()
+
+
+@pytest.mark.parametrize(
+    ("port", "dims", "message"),
+    [
+        ("scale", (1,), "cannot be ragged"),
+        ("sink_token", (1, 2, 1, 1), "cannot be ragged"),
+        ("attn_mask", (2, 4, 4), r"needs dims \[2, heads, 4, ...\]"),
+        ("attn_mask", (1, 2, 4, 4), r"needs dims \[2, heads, 4, ...\]"),
+    ],
+)
+def test_only_a_tensor_of_rows_may_be_ragged(port, dims, message):
+    sketch = Sketch()
+    offsets = sketch.tensor("offsets", (dims[0] + 1, 1, 1, 1), DataType.INT32)
+    with pytest.raises(GraphError, match=f"{port} 'odd' .*{message}"):
+        attention_with(sketch, **{port: sketch.tensor("odd", dims, ragged_offset=offsets)})
+
+
+def test_computed_ragged_offsets_come_before_their_use():
+    sketch = Sketch()
+    tokens = sketch.tensor("tokens", OFFSETS.dims, DataType.INT32)
+    offsets = sketch.apply("ADD", tokens, tokens, out_0=sketch.virtual(DataType.INT32))
+    graph = attention_with(sketch, q=sketch.tensor("q", (2, 2, 4, 8), ragged_offset=offsets))
+    assert replace(graph, nodes=graph.nodes[::-1]).validated().nodes == graph.nodes

@@ -24,6 +24,15 @@ from hipdnn_backend.model.tensor import Dims, TensorSpec
 
 BLOCK_MASK_TILE = 128
 
+_KEY_ROWS = ("k", "v", "dk", "dv")
+_STATISTICS = ("stats", "max", "sum_exp")
+_QUERY_ROWS = ("q", "o", "do", "dq", "attn_mask", "dropout_mask", "dbias", "rng_dump", *_STATISTICS)
+
+
+def length_port(port: str) -> str:
+    """The port that holds the sequence lengths of `port`."""
+    return "seq_len_kv" if port in _KEY_ROWS else "seq_len_q"
+
 
 def block_mask_dims(score_dims: Dims) -> Dims:
     """One bit for each tile of the scores, so eight tiles of keys to a byte."""
@@ -161,6 +170,22 @@ class Attention(Operation):
         self.check_integer("seed")
         self.check_integer("offset")
 
+    def check_ragged(self) -> None:
+        """Only a tensor with a row for each query or key of each batch entry can be ragged."""
+        batch, _, queries, keys = self.score_dims
+        for field, tensor in self.ports():
+            if tensor.ragged_offset is None:
+                continue
+            where = f"{self.label}: {field.name} {tensor.label}"
+            require(field.name in _KEY_ROWS + _QUERY_ROWS, f"{where} cannot be ragged")
+            rows = keys if field.name in _KEY_ROWS else queries
+            least_rank = 3 if field.name in _STATISTICS else 4
+            require(
+                tensor.rank >= least_rank and (tensor.dims[0], tensor.dims[2]) == (batch, rows),
+                f"{where} is ragged, so it needs dims [{batch}, heads, {rows}, ...], "
+                f"not {list(tensor.dims)}",
+            )
+
     def check_integer(self, port: str) -> None:
         tensor = getattr(self, port)
         if tensor is not None and tensor.data_type not in (DataType.INT32, DataType.INT64):
@@ -260,7 +285,7 @@ class Sdpa(Attention):
         return {
             "o": Expected((batch, heads, queries, self.v.dims[3])),
             "rng_dump": Expected(self.score_dims),
-            **dict.fromkeys(("stats", "max", "sum_exp"), row),
+            **dict.fromkeys(_STATISTICS, row),
             **dict.fromkeys(("amax_s", "amax_o"), Expected((1,) * 4, trailing_ones_optional=True)),
         }
 
