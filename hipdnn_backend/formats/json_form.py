@@ -180,11 +180,11 @@ def _spellings(enum: type[Enum]) -> dict[str, Enum]:
     }
 
 
-def _read_enum(value: object, enum: type[Enum]) -> Enum:
+def _read_enum(value: Any, enum: type[Enum]) -> Enum:
     members = numbered_members(enum)
     if isinstance(value, str) and value.lower() in _spellings(enum):
         return _spellings(enum)[value.lower()]
-    if enum is NormFwdPhase and type(value) is int and value in members:
+    if enum is NormFwdPhase and type(value) in (int, float) and value in members:
         return members[value]
     raise GraphError(f"must be one of {', '.join(map(SPELLINGS[enum].json, members.values()))}")
 

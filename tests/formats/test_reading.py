@@ -53,9 +53,7 @@ SAME = {
     "null for absent": edited(with_nulls),
     "other letter case": edited(other_case),
     "nothing nested": edited(flattened),
-    "whole floats": json.dumps(json.loads(TEXT, parse_int=float)).replace(
-        'phase": 2.0', 'phase": 2'
-    ),
+    "whole floats": json.dumps(json.loads(TEXT, parse_int=float)),
 }
 
 
