@@ -75,6 +75,13 @@ def _c_string(text: str | os.PathLike[str]) -> Any:
     return ffi.new("char[]", encoded)
 
 
+def absolute_paths(paths: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """A lone path is refused: letter by letter, it would name the working directory and "/"."""
+    if isinstance(paths, str | os.PathLike):
+        raise TypeError("expected a list of paths, got one path")
+    return [os.path.abspath(path) for path in paths]
+
+
 class _Resource:
     """Owns a C object, until `close`, the end of a `with` block, or garbage collection."""
 
@@ -137,7 +144,7 @@ class Handle(_Resource):
         if plugins is None:
             check(lib.pyhipdnnCreateOnDevice(made, name))
         else:
-            paths = [_c_string(os.path.abspath(path)) for path in plugins]
+            paths = [_c_string(path) for path in absolute_paths(plugins)]
             mode = (
                 lib.HIPDNN_PLUGIN_LOADING_ABSOLUTE
                 if absolute

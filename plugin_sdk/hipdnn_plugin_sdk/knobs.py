@@ -30,6 +30,8 @@ class Knob:
             raise ValueError(f"knob '{self.name}' is a float knob, which cannot have choices")
         if self.bounds and isinstance(self.default, str):
             raise ValueError(f"knob '{self.name}' is a string knob, which cannot have bounds")
+        if self.step < 1:
+            raise ValueError(f"knob '{self.name}' has step {self.step}; it must be at least 1")
         self.checked(self.default)
 
     def checked(self, value: KnobValue) -> KnobValue:

@@ -33,7 +33,7 @@ class Subject:
     def __init__(self, serialized: bytes) -> None:
         self.serialized = serialized
         self.fault = ""
-        self._requests: dict[tuple[Engine, Device], Request] = {}
+        self._requests: dict[tuple[str, Device], Request] = {}
         try:
             self.graph = wire.read_graph(serialized).validated()
         except GraphError as error:
@@ -49,9 +49,11 @@ class Subject:
         return graph_key(self.graph)
 
     def request(self, engine: Engine, device: Device) -> "Request":
-        if (engine, device) not in self._requests:
-            self._requests[engine, device] = Request(self, engine, Context(device))
-        return self._requests[engine, device]
+        known = self._requests.get((engine.name, device))
+        # A provider that is loaded again makes new engines under the old names.
+        if known is None or known.engine is not engine:
+            known = self._requests[engine.name, device] = Request(self, engine, Context(device))
+        return known
 
 
 class Request:

@@ -172,7 +172,7 @@ def test_knobs_are_checked_and_filled_in(double):
 
 @with_scripted_engine()
 def test_tuned_knobs_serve_builds_that_choose_none(double):
-    graph = unary_graph((17,))
+    graph = unary_graph((17,), relu_lower_clip_slope=0.1)
     reset_script(first_input_list, knobs=KNOBS)
     target = Handle().device.target
     assert policies.store_knobs(graph, target, "SCRIPTED_ENGINE", {"test.tile": 128})
@@ -268,3 +268,5 @@ def test_a_manager_keeps_the_first_engine_of_a_name_and_refuses_unknown_ids():
 def test_a_knob_must_allow_its_own_default():
     with pytest.raises(HipdnnPluginException, match="one of"):
         Knob("test.tile", 3, choices=(1, 2))
+    with pytest.raises(ValueError, match="step 0"):
+        Knob("test.tile", 3, bounds=(1, 8), step=0)

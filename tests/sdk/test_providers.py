@@ -1,5 +1,6 @@
 """Finding Python providers: files, manifests and entry points."""
 
+import gc
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,16 @@ import pytest
 
 import hipdnn_backend
 from hipdnn_backend.checked import Handle
-from hipdnn_backend.descriptors import build_plan, decline_reasons, lower, rank_engines
+from hipdnn_backend.descriptors import (
+    build_plan,
+    decline_reasons,
+    load_graph,
+    lower,
+    rank_engines,
+    serialize_graph,
+)
 from hipdnn_backend.model import PointwiseMode
+from hipdnn_plugin_sdk import Engine
 from hipdnn_plugin_sdk.discovery import Provider
 from tests.sdk.helpers import ROOT, X, Y, provider_source, refusal, run_python, unary_graph
 
@@ -88,6 +97,28 @@ def test_a_provider_for_other_devices_is_never_imported(tmp_path):
     handle = handle_with(tmp_path, gpu=source)
     refusal(build_plan, handle, lower(unary_graph(), handle))
     assert not witness.exists()
+
+
+def test_one_path_is_not_taken_for_a_list_of_letters():
+    """Its dot would name the working directory."""
+    with pytest.raises(TypeError, match="list of paths"):
+        Handle("cpu", plugins="a.py")
+
+
+def test_an_engine_may_be_a_dataclass(tmp_path):
+    source = provider_source("PLAIN").replace("class Made", "@dataclass\nclass Made")
+    handle = handle_with(tmp_path, plain="from dataclasses import dataclass" + source)
+    assert ranked_names(handle, unary_graph()) == ["PLAIN"]
+
+
+def test_a_provider_that_is_loaded_again_leaves_no_engines_behind(tmp_path):
+    saved = serialize_graph(lower(unary_graph(), Handle("cpu")))
+    for _ in range(5):
+        with handle_with(tmp_path, again=provider_source("AGAIN")) as handle:
+            build_plan(handle, load_graph(saved, handle))
+    gc.collect()
+    engines = [each for each in gc.get_objects() if issubclass(type(each), Engine)]
+    assert sum(getattr(engine, "name", "") == "AGAIN" for engine in engines) == 1
 
 
 def test_one_engines_failure_leaves_the_others_of_its_file(tmp_path):

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import sys
@@ -64,7 +65,10 @@ def _parser() -> argparse.ArgumentParser:
 def _run_one(options: argparse.Namespace) -> int:
     case = find_case(options.case)
     if options.save:
-        options.save.write_text(json_form.write_graph(case.graph()), encoding="utf-8")
+        try:
+            options.save.write_text(json_form.write_graph(case.graph()), encoding="utf-8")
+        except OSError as error:
+            _parser().error(f"cannot write {options.save}: {error.strerror}")
     with Handle(options.device, plugins=options.plugin) as handle:
         try:
             check_case(case, handle, options.engine, dict(options.knob))
@@ -113,9 +117,11 @@ def _self_test(device: str | None, plugins: list[str] | None) -> int:
     summaries = []
     for name in names:
         summary = run_suite(cases, name, device=device, plugins=plugins, jobs=jobs)
-        is_idle = not summary.passed and not summary.failures
-        print(f"{name} takes none of the cases on {summary.device}" if is_idle else summary)
-        summaries += [summary] * (not is_idle)
+        if summary.passed or summary.failures:
+            print(summary)
+            summaries.append(summary)
+        else:
+            print(f"{name} takes none of the cases on {summary.device}")
     return 0 if summaries and all(summary.passed for summary in summaries) else 1
 
 
@@ -124,6 +130,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
+    if min(options.seed, options.random) < 0:
+        parser.error("--seed and --random cannot be negative")
+    if not 0 < options.case_limit < math.inf:
+        parser.error("--case-limit must be a positive number of seconds")
     if options.save and not options.case:
         parser.error("--save needs --case")
     try:

@@ -39,9 +39,18 @@ def _family(name: str) -> dict[str, Case]:
 def _random_case(seed: int, families: Iterable[str], large: bool) -> Case:
     """Its name holds all that the graph depends on."""
     used = tuple(family for family in STEPS if family in families)
-    words = [str(seed), *["large"] * large, *(used if len(used) < len(STEPS) else ())]
+    words = [str(seed), "large"] if large else [str(seed)]
+    if len(used) < len(STEPS):
+        words += used
     size = Size.MEDIUM if large else Size.QUICK
     return Case(f"random/{'-'.join(words)}", size, draw_random, (seed, used, large))
+
+
+def _size_named(name: str) -> Size:
+    if name.upper() not in Size.__members__:
+        known = ", ".join(size.name.lower() for size in Size)
+        raise ValueError(f"there is no size {name!r}; there are {known}")
+    return Size[name.upper()]
 
 
 def select_cases(
@@ -52,7 +61,9 @@ def select_cases(
 ) -> list[Case]:
     """The families' named cases up to `size`, then `random` graphs of their operations."""
     families = FAMILIES if families is None else tuple(families)
-    size = Size[size.upper()] if isinstance(size, str) else size
+    size = _size_named(size) if isinstance(size, str) else size
+    if first_seed < 0:
+        raise ValueError(f"a seed cannot be negative, got {first_seed}")
     cases = [case for family in families for case in _family(family).values() if case.size <= size]
     if not any(family in STEPS for family in families):
         families = FAMILIES

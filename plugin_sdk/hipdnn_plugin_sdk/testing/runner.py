@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hipdnn_backend.checked import Handle
+from hipdnn_backend.checked import Handle, absolute_paths
 from hipdnn_plugin_sdk.knobs import Knobs
 from hipdnn_plugin_sdk.testing.sketch import Case, Size
 
@@ -129,7 +129,7 @@ def run_suite(
 
     Raises HipdnnError if there is no such device or engine.
     """
-    paths = None if plugins is None else [os.path.abspath(path) for path in plugins]
+    paths = None if plugins is None else absolute_paths(plugins)
     with Handle(device, plugins=paths) as handle:
         handle.engine_id(engine)
         device = handle.device_name

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from os import PathLike
 
-from hipdnn_backend.checked import Handle
+from hipdnn_backend.checked import Handle, absolute_paths
 from hipdnn_plugin_sdk.knobs import Knobs
 from hipdnn_plugin_sdk.testing.catalogue import select_cases
 from hipdnn_plugin_sdk.testing.judging import Declined, check_case
@@ -27,7 +27,7 @@ def conformance_tests(
     """
     import pytest
 
-    paths = None if plugins is None else list(plugins)
+    paths = None if plugins is None else absolute_paths(plugins)
 
     def test(case: Case) -> None:
         with Handle(device, plugins=paths) as handle:
