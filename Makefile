@@ -36,14 +36,18 @@ sanitized-%:
 		-DPYHIPDNN_WERROR=ON -DPYHIPDNN_SANITIZE=$*
 	cmake --build build/$* --target native_tests
 
-fuzz: run-fuzz_graph run-fuzz_plan run-fuzz_calls
+fuzz: run-fuzz_graph run-fuzz_plan run-fuzz_program run-fuzz_calls
 
 fuzz-inputs: build $(VENV)/.test-tools
 	python -m tests.backend.samples build/corpus
 
+# A run takes time in proportion to its calls, and 512 bytes spell about a hundred.
+run-fuzz_calls: FUZZ_FLAGS := -max_len=512
+
 run-fuzz_%: sanitized-address fuzz-inputs
 	TEST_PLUGINS="$$(python -c 'from tests.backend.helpers import FIXTURES; print(FIXTURES)')" \
-		build/address/fuzz_$* -runs=$(FUZZ_RUNS) -artifact_prefix=build/ build/corpus/fuzz_$*
+		build/address/fuzz_$* -runs=$(FUZZ_RUNS) $(FUZZ_FLAGS) -artifact_prefix=build/ \
+		build/corpus/fuzz_$*
 
 clean:
 	rm -rf build $(VENV)/.installed

@@ -6,8 +6,6 @@
 #include "backend/handle.h"
 
 #define NULL_POINTER HIPDNN_STATUS_BAD_PARAM_NULL_POINTER
-#define refuse(status, row, format, ...)                                                           \
-    fail(status, "%s: " format, attribute_name((row)->name), __VA_ARGS__)
 
 static size_t scalar_size(hipdnnBackendAttributeType_t type)
 {
@@ -207,8 +205,8 @@ hipdnnStatus_t hipdnnBackendSetAttribute(hipdnnBackendDescriptor_t descriptor,
     bool count_first = kind->checks_count_first || row->type == HIPDNN_TYPE_HANDLE;
     if (count_first || arrayOfElements)
         TRY(check_set_count(self, row, elementCount));
-    if (!arrayOfElements && (!count_first || elementCount))
-        return refuse(NULL_POINTER, row, "%s is null", "arrayOfElements");
+    if (!count_first || elementCount)
+        REQUIRE_ARGUMENT(arrayOfElements, "arrayOfElements");
     TRY((row->set ? row->set : attribute_store)(self, row, (size_t)elementCount, arrayOfElements));
     if (kind->changed)
         kind->changed(self, row);
@@ -281,8 +279,8 @@ hipdnnStatus_t attribute_load(const struct attribute *row, const struct value *v
         return refuse(HIPDNN_STATUS_BAD_PARAM, row,
                       "the request is %" PRId64 ", and there are %" PRId64 " elements",
                       request.capacity, length);
-    if ((is_query || must_see_count) && !request.count)
-        return refuse(NULL_POINTER, row, "%s is null", "elementCount");
+    if (is_query || must_see_count)
+        REQUIRE_COUNT(request);
 
     int64_t copied = is_query || length < request.capacity ? length : request.capacity;
     if (!is_query && copied)

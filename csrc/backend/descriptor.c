@@ -83,14 +83,8 @@ hipdnnStatus_t value_copy(struct value *value, const void *elements, size_t coun
 
 hipdnnStatus_t value_append(struct value *value, struct object *object)
 {
-    /* The array is full whenever the count is a power of two. */
-    size_t count = value->count;
-    if ((count & (count - 1)) == 0) {
-        struct object **objects = reallocate(value->objects, count ? 2 * count : 1, sizeof object);
-        if (!objects)
-            return OUT_OF_MEMORY;
-        value->objects = objects;
-    }
+    if (!list_grow(&value->objects, value->count, sizeof object))
+        return OUT_OF_MEMORY;
     value->objects[value->count++] = object_retain(object);
     value->is_set = true;
     return HIPDNN_STATUS_SUCCESS;
@@ -104,6 +98,13 @@ hipdnnStatus_t descriptor_wrap(struct object *object, hipdnnBackendDescriptor_t 
     made->object = object_retain(object);
     *descriptor = made;
     return HIPDNN_STATUS_SUCCESS;
+}
+
+hipdnnStatus_t descriptor_adopt(struct object *object, hipdnnBackendDescriptor_t *descriptor)
+{
+    hipdnnStatus_t status = descriptor_wrap(object, descriptor);
+    object_release(object);
+    return status;
 }
 
 hipdnnStatus_t descriptor_expect(hipdnnBackendDescriptor_t descriptor, const struct kind *kind,
@@ -139,9 +140,7 @@ hipdnnStatus_t hipdnnBackendCreateDescriptor(hipdnnBackendDescriptorType_t descr
         return fail(HIPDNN_STATUS_NOT_SUPPORTED, "descriptors of type %d are not supported",
                     descriptorType);
     struct object *object = object_create(kind);
-    hipdnnStatus_t status = object ? descriptor_wrap(object, descriptor) : OUT_OF_MEMORY;
-    object_release(object);
-    return status;
+    return object ? descriptor_adopt(object, descriptor) : OUT_OF_MEMORY;
 }
 
 hipdnnStatus_t hipdnnBackendDestroyDescriptor(hipdnnBackendDescriptor_t descriptor)

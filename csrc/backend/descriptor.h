@@ -45,12 +45,15 @@ struct request {
     void *elements;
 };
 
-/* For a getter of `row`: these return from it, naming the public argument that is null. */
+/* A failure whose message starts with the attribute's name. */
+#define refuse(status, row, format, ...)                                                           \
+    fail(status, "%s: " format, attribute_name((row)->name), __VA_ARGS__)
+
+/* These return from a function that has a `row`, naming the public argument that is null. */
 #define REQUIRE_ARGUMENT(pointer, argument)                                                        \
     do {                                                                                           \
         if ((pointer) == NULL)                                                                     \
-            return fail(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, "%s: %s is null",                    \
-                        attribute_name(row->name), argument);                                      \
+            return refuse(HIPDNN_STATUS_BAD_PARAM_NULL_POINTER, row, "%s is null", argument);      \
     } while (0)
 #define REQUIRE_COUNT(request) REQUIRE_ARGUMENT((request).count, "elementCount")
 #define REQUIRE_ELEMENTS(request) REQUIRE_ARGUMENT((request).elements, "arrayOfElements")
@@ -120,6 +123,8 @@ hipdnnStatus_t object_finalize(struct object *self);
 
 /* Makes a descriptor that holds its own reference. */
 hipdnnStatus_t descriptor_wrap(struct object *object, hipdnnBackendDescriptor_t *descriptor);
+/* The same, but the descriptor takes over the caller's reference, even if this fails. */
+hipdnnStatus_t descriptor_adopt(struct object *object, hipdnnBackendDescriptor_t *descriptor);
 /* BAD_PARAM for another kind; `unfinalized` is the status to give for that state, 0 to allow it. */
 hipdnnStatus_t descriptor_expect(hipdnnBackendDescriptor_t descriptor, const struct kind *kind,
                                  hipdnnStatus_t unfinalized);

@@ -79,7 +79,7 @@ static hipdnnStatus_t store_details(struct object *self, const struct value *det
     return store_knobs(self, &details[ENGINE_DETAILS_KNOBS]);
 }
 
-static hipdnnStatus_t read_details(struct object *self, plugin_data details)
+static hipdnnStatus_t read_details(struct object *self, byte_span details)
 {
     if (!details.ptr || !details.size)
         return fail(HIPDNN_STATUS_PLUGIN_ERROR, "they are empty");
@@ -105,13 +105,13 @@ static hipdnnStatus_t finalize_engine(struct object *self)
     TRY(value_copy(&self->values[ENGINE_NAME], name, strlen(name), 1));
 
     const struct engine_plugin *calls = binding->calls;
-    plugin_data bytes = graph_data(graph);
-    plugin_data details = {0};
+    byte_span bytes = graph_data(graph);
+    byte_span details = {0};
     TRY(CALL_PLUGIN(calls, engine_details, "describe an engine", binding->handle, id, &bytes,
                     &details));
     hipdnnStatus_t status = read_details(self, details);
     if (details.ptr)
-        calls->destroy_details(calls->self, binding->handle, &details);
+        calls->destroy_details(binding->handle, &details);
     if (status) {
         forget_details(self);
         return fail(status, "the details of %s: %s", name, last_error());
@@ -229,8 +229,8 @@ static hipdnnStatus_t finalize_config(struct object *self)
     const struct binding *binding = &config_engine(config)->binding;
     release_config(self);
     TRY(write_config(config));
-    plugin_data settings = {config->bytes.data, config->bytes.size};
-    plugin_data graph = graph_data(engine_graph(config_engine(config)));
+    byte_span settings = {config->bytes.data, config->bytes.size};
+    byte_span graph = graph_data(engine_graph(config_engine(config)));
     size_t size = 0;
     TRY(CALL_PLUGIN(binding->calls, workspace_size, "size the workspace", binding->handle,
                     &settings, &graph, &size));

@@ -179,7 +179,7 @@ static hipdnnStatus_t check_overrides(const struct plan *plan, const pyhipdnnOve
     if (!plan->base.values[PLAN_TAKES_OVERRIDES].integer)
         return fail(HIPDNN_STATUS_NOT_SUPPORTED,
                     "override shapes were given, but the plan's graph did not enable them");
-    if (!binding->calls->takes_overrides ||
+    if (!takes_overrides(binding->calls) ||
         is_older(binding->plugin->api, (struct api_version){1, 1, 0}))
         return fail(HIPDNN_STATUS_NOT_SUPPORTED, "%s cannot execute with override shapes",
                     binding->entry->name);
@@ -223,8 +223,12 @@ static hipdnnStatus_t run(hipdnnHandle_t handle, const struct plan *plan,
                            buffers, count, overrides, stream);
     if (stream != handle->stream)
         TRY(CALL_PLUGIN(calls, set_stream, "take the stream", target, stream));
-    hipdnnStatus_t status = CALL_PLUGIN(calls, execute, "execute", target, plan->context, workspace,
-                                        buffers, count, overrides);
+    hipdnnStatus_t status =
+        overrides ? CALL_PLUGIN(calls, execute_overridden, "execute", target, plan->context,
+                                workspace, buffers, count, overrides->count, overrides->uids,
+                                overrides->lengths, overrides->shapes, overrides->strides)
+                  : CALL_PLUGIN(calls, execute, "execute", target, plan->context, workspace,
+                                buffers, count);
     if (stream != handle->stream)
         TRY(CALL_PLUGIN(calls, set_stream, "take the stream back", target, handle->stream));
     return status;

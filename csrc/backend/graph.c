@@ -77,7 +77,8 @@ static void find_floor(struct graph *graph)
                     "a runtime pass-by-value tensor");
         raise_floor(graph, values[TENSOR_ATTRIBUTES_RAGGED_OFFSET_TENSOR_UID].is_set, 3,
                     "a ragged tensor");
-        raise_floor(graph, tensor_alignment(tensor) != 16, 3, "an alignment other than 16");
+        raise_floor(graph, tensor_alignment(tensor) != DEFAULT_ALIGNMENT, 3,
+                    "an alignment other than 16");
         raise_floor(graph, multiplier->is_set && multiplier->integer != 1, 4,
                     "a ragged offset multiplier");
     }

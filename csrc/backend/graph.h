@@ -15,6 +15,8 @@ static inline int64_t tensor_uid(const struct object *tensor)
 /* Generated: for each data type, the TensorValue member that holds a constant, or 0. */
 extern const uint8_t constant_tags[];
 
+enum { DEFAULT_ALIGNMENT = 16 };
+
 bool tensor_is_by_value(const struct object *tensor);
 int64_t tensor_alignment(const struct object *tensor);
 
@@ -86,9 +88,9 @@ struct graph {
 
 hipdnnStatus_t graph_build(struct graph *graph);
 
-static inline plugin_data graph_data(const struct graph *graph)
+static inline byte_span graph_data(const struct graph *graph)
 {
-    return (plugin_data){graph->bytes.data, graph->bytes.size};
+    return (byte_span){graph->bytes.data, graph->bytes.size};
 }
 
 static inline hipdnnHandle_t graph_handle(const struct graph *graph)

@@ -10,7 +10,7 @@ static void release_handle(struct object *self)
     for (size_t index = 0; handle->plugin_handles && index < set->plugins.count; index++) {
         const struct engine_plugin *calls = &set->plugins.items[index].calls;
         if (handle->plugin_handles[index])
-            calls->destroy(calls->self, handle->plugin_handles[index]);
+            calls->destroy(handle->plugin_handles[index]);
     }
     for (size_t index = 0; handle->heuristic_handles && index < set->heuristics.count; index++)
         if (handle->heuristic_handles[index])
@@ -43,7 +43,7 @@ char *plugin_path(const struct plugin_set *set, size_t place)
 hipdnnStatus_t handle_note_failure(hipdnnHandle_t handle, size_t place)
 {
     char *none = NULL;
-    char *reason = format_text("%s", last_error());
+    char *reason = copy_text(last_error());
     if (!reason)
         return OUT_OF_MEMORY;
     if (!atomic_compare_exchange_strong(&handle->failures[place], &none, reason))
@@ -55,7 +55,7 @@ static hipdnnStatus_t create_plugin_handle(hipdnnHandle_t handle, size_t place)
 {
     const struct engine_plugin *calls = &handle->set->plugins.items[place].calls;
     plugin_handle made = NULL;
-    TRY(CALL_PLUGIN(calls, create, "create a handle", handle->device, &made));
+    TRY(CALL_PLUGIN(calls, create, "create a handle", calls->self, handle->device, &made));
     if (!made)
         return fail(HIPDNN_STATUS_PLUGIN_ERROR, "it created a null handle");
     for (size_t index = 0; index < place; index++)
@@ -192,7 +192,8 @@ static hipdnnStatus_t forward_stream(hipdnnHandle_t handle, hipStream_t stream)
     for (size_t index = 0; index < handle->set->plugins.count; index++) {
         const struct engine_plugin *calls = &handle->set->plugins.items[index].calls;
         plugin_handle target = handle->plugin_handles[index];
-        if (target && CALL_PLUGIN(calls, set_stream, "take the stream", target, stream))
+        if (target && calls->set_stream &&
+            CALL_PLUGIN(calls, set_stream, "take the stream", target, stream))
             status = HIPDNN_STATUS_PLUGIN_ERROR;
     }
     return status;

@@ -1,5 +1,4 @@
 /* The engine heuristic: gathers the offers, and lets the first policy that applies order them. */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,11 +16,6 @@ enum {
     HEURISTIC_VALUE_COUNT,
 };
 
-static bridge_bytes graph_bytes(const struct graph *graph)
-{
-    return (bridge_bytes){graph->bytes.data, graph->bytes.size};
-}
-
 /* ---- Policies from plugins */
 
 static hipdnnStatus_t tell_device(const struct heuristic_plugin *plugin,
@@ -35,7 +29,7 @@ static hipdnnStatus_t tell_device(const struct heuristic_plugin *plugin,
     };
     struct buffer bytes;
     TRY(wire_write(&device_properties_table, record, WIRE_MAX_BYTES, &bytes));
-    plugin_status status = plugin->set_device(handle, &(plugin_data){bytes.data, bytes.size});
+    plugin_status status = plugin->set_device(handle, &(byte_span){bytes.data, bytes.size});
     free(bytes.data);
     return library_check(&plugin->library, status, "take the device's properties");
 }
@@ -55,7 +49,7 @@ static hipdnnStatus_t consult(const struct heuristic_plugin *plugin,
                               size_t *sorted_count, int32_t *applied)
 {
     const struct library *library = &plugin->library;
-    plugin_data bytes = graph_data(graph);
+    byte_span bytes = graph_data(graph);
     TRY(library_check(library, plugin->set_engines(policy, ids, count), "take the candidates"));
     TRY(library_check(library, plugin->set_graph(policy, &bytes), "take the graph"));
     TRY(library_check(library, plugin->finalize(policy, applied), "rank the engines"));
@@ -104,37 +98,23 @@ static hipdnnStatus_t run_plugin_policy(const struct policy_entry *entry, struct
 
 /* ---- The order of policies */
 
-static int64_t parse_policy(const char *word)
+static hipdnnStatus_t parse_policies(const char *list, struct value *order)
 {
-    char *end;
-    errno = 0;
-    int64_t number = strtoll(word, &end, 10);
-    return *end || errno ? name_hash(word) : number;
-}
-
-static hipdnnStatus_t parse_policies(const char *text, struct value *order)
-{
-    char *words = copy_bytes(text, strlen(text));
-    int64_t *ids = allocate(strlen(text), sizeof *ids);
-    *order = array_value(ids, 0);
-    char *rest = words;
-    for (char *word; ids && (word = strsep(&rest, ","));) {
-        word += strspn(word, " \t");
-        for (char *end = word + strlen(word); end > word && strchr(" \t", end[-1]);)
-            *--end = '\0';
-        if (*word)
-            ids[order->count++] = parse_policy(word);
-    }
-    bool is_made = words && ids;
-    free(words);
-    return is_made ? HIPDNN_STATUS_SUCCESS : OUT_OF_MEMORY;
+    int64_t *ids = allocate(strlen(list), sizeof *ids);
+    if (!ids)
+        return OUT_OF_MEMORY;
+    size_t count = 0;
+    while (next_id(&list, &ids[count]))
+        count++;
+    *order = array_value(ids, count);
+    return HIPDNN_STATUS_SUCCESS;
 }
 
 static hipdnnStatus_t choose_policies(struct value *values)
 {
     struct value *used = &values[HEURISTIC_POLICIES_USED];
     const struct value *given = &values[HEURISTIC_POLICIES];
-    const char *text = getenv("HIPDNN_HEUR_POLICY_ORDER");
+    const char *text = setting("HIPDNN_HEUR_POLICY_ORDER");
     value_clear(used);
     if (text)
         TRY(parse_policies(text, used));
@@ -163,7 +143,7 @@ static hipdnnStatus_t rank(struct graph *graph, const struct value *order, int64
             if (status)
                 TRY(handle_note_failure(handle, handle->set->plugins.count + policy->plugin));
         } else if (strcmp(policy->name, CONFIG_POLICY) == 0) {
-            has_decided = policy_config(handle->device, graph_bytes(graph), ids, count);
+            has_decided = policy_config(handle->device, graph_data(graph), ids, count);
         } else {
             has_decided = policy_static_ordering(ids, count);
         }
@@ -298,7 +278,7 @@ hipdnnStatus_t hipdnnBackendWriteEngineRankingResults_ext(
     bool is_keyable = graph->base.is_finalized && engineIdsInRankOrder && engineIdCount;
     bool is_written = false;
     char error[ERROR_SIZE];
-    if (is_keyable && policy_store_ranking(handle->device, graph_bytes(graph), engineIdsInRankOrder,
+    if (is_keyable && policy_store_ranking(handle->device, graph_data(graph), engineIdsInRankOrder,
                                            engineIdCount, &is_written, error))
         return fail(HIPDNN_STATUS_INTERNAL_ERROR, "cannot store the ranking: %s", error);
     if (outcome)

@@ -194,8 +194,7 @@ static hipdnnStatus_t join_strings(struct value *joined, const struct value *lis
     return HIPDNN_STATUS_SUCCESS;
 }
 
-/* The wire has no optional numbers here: a range of 0 to 0, or a step or length of 0, means none.
- */
+/* These numbers cannot be absent, so a range of 0 to 0, or a step or length of 0, means none. */
 static hipdnnStatus_t adopt_constraint(struct value *values, const struct value *constraint)
 {
     const struct value *record = constraint->data;

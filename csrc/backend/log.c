@@ -71,8 +71,8 @@ static void configure(void)
     for (size_t level = 0; name && level < COUNT_OF(level_names); level++)
         if (strcasecmp(name, level_names[level]) == 0)
             global_level = (hipdnnSeverity_t)level;
-    const char *path = getenv("HIPDNN_LOG_FILE");
-    if (path && *path && !(output = fopen(path, "ae")))
+    const char *path = setting("HIPDNN_LOG_FILE");
+    if (path && !(output = fopen(path, "ae")))
         fprintf(stderr, "hipdnn: cannot append to HIPDNN_LOG_FILE '%s'; using stderr\n", path);
     if (!output)
         output = stderr;
@@ -141,7 +141,8 @@ static void *drain_queue(void *unused)
 
 static void enqueue(struct listener *listener, hipdnnSeverity_t severity, const char *text)
 {
-    while (queue_length >= QUEUE_CAPACITY && worker_running)
+    /* Its removal ends the wait too: the remover may be the worker, which would make the room. */
+    while (queue_length >= QUEUE_CAPACITY && worker_running && listener->level != HIPDNN_SEV_OFF)
         pthread_cond_wait(&changed, &lock);
     if (listener->level == HIPDNN_SEV_OFF)
         return;

@@ -8,27 +8,12 @@
 
 struct native {
     struct library library;
+    struct engine_plugin calls;
     POINTER_TO(hipdnnEnginePluginGetAllEngineIds) engine_ids;
     POINTER_TO(hipdnnEnginePluginGetEngineName) engine_name;
     POINTER_TO(hipdnnEnginePluginCreate) create;
-    POINTER_TO(hipdnnEnginePluginDestroy) destroy;
-    POINTER_TO(hipdnnEnginePluginSetStream) set_stream;
-    POINTER_TO(hipdnnEnginePluginGetApplicableEngineIds) applicable_ids;
-    POINTER_TO(hipdnnEnginePluginGetEngineDetails) engine_details;
-    POINTER_TO(hipdnnEnginePluginDestroyEngineDetails) destroy_details;
-    POINTER_TO(hipdnnEnginePluginGetWorkspaceSize) workspace_size;
-    POINTER_TO(hipdnnEnginePluginCreateExecutionContext) create_context;
-    POINTER_TO(hipdnnEnginePluginDestroyExecutionContext) destroy_context;
-    POINTER_TO(hipdnnEnginePluginGetWorkspaceSizeFromExecutionContext) context_workspace_size;
-    POINTER_TO(hipdnnEnginePluginExecuteOpGraph) execute;
-    POINTER_TO(hipdnnEnginePluginExecuteOpGraphWithOverrides) execute_overridden;
-    POINTER_TO(hipdnnEnginePluginSerializeExecutionContext) serialize_context;
-    POINTER_TO(hipdnnEnginePluginDestroySerializedExecutionContext) destroy_serialized;
-    POINTER_TO(hipdnnEnginePluginCreateExecutionContextFromSerialized) deserialize_context;
-    POINTER_TO(pyhipdnnPluginGetDevices) devices;
     POINTER_TO(pyhipdnnEnginePluginCreateOnDevice) create_on_device;
-    POINTER_TO(pyhipdnnEnginePluginGetDeclineReason) decline_reason;
-    POINTER_TO(pyhipdnnEnginePluginGetPlanReport) plan_report;
+    POINTER_TO(pyhipdnnPluginGetDevices) devices;
 };
 
 struct symbol {
@@ -54,25 +39,27 @@ static const struct symbol common_symbols[] = {
 static const struct symbol engine_symbols[] = {
     ENGINE(hipdnnEnginePluginGetAllEngineIds, engine_ids, true),
     ENGINE(hipdnnEnginePluginCreate, create, true),
-    ENGINE(hipdnnEnginePluginDestroy, destroy, true),
-    ENGINE(hipdnnEnginePluginSetStream, set_stream, true),
-    ENGINE(hipdnnEnginePluginGetApplicableEngineIds, applicable_ids, true),
-    ENGINE(hipdnnEnginePluginGetEngineDetails, engine_details, true),
-    ENGINE(hipdnnEnginePluginDestroyEngineDetails, destroy_details, true),
-    ENGINE(hipdnnEnginePluginGetWorkspaceSize, workspace_size, true),
-    ENGINE(hipdnnEnginePluginCreateExecutionContext, create_context, true),
-    ENGINE(hipdnnEnginePluginDestroyExecutionContext, destroy_context, true),
-    ENGINE(hipdnnEnginePluginGetWorkspaceSizeFromExecutionContext, context_workspace_size, true),
-    ENGINE(hipdnnEnginePluginExecuteOpGraph, execute, true),
+    ENGINE(hipdnnEnginePluginDestroy, calls.destroy, true),
+    ENGINE(hipdnnEnginePluginSetStream, calls.set_stream, true),
+    ENGINE(hipdnnEnginePluginGetApplicableEngineIds, calls.applicable_ids, true),
+    ENGINE(hipdnnEnginePluginGetEngineDetails, calls.engine_details, true),
+    ENGINE(hipdnnEnginePluginDestroyEngineDetails, calls.destroy_details, true),
+    ENGINE(hipdnnEnginePluginGetWorkspaceSize, calls.workspace_size, true),
+    ENGINE(hipdnnEnginePluginCreateExecutionContext, calls.create_context, true),
+    ENGINE(hipdnnEnginePluginDestroyExecutionContext, calls.destroy_context, true),
+    ENGINE(hipdnnEnginePluginGetWorkspaceSizeFromExecutionContext, calls.context_workspace_size,
+           true),
+    ENGINE(hipdnnEnginePluginExecuteOpGraph, calls.execute, true),
     ENGINE(hipdnnEnginePluginGetEngineName, engine_name, false),
-    ENGINE(hipdnnEnginePluginExecuteOpGraphWithOverrides, execute_overridden, false),
-    ENGINE(hipdnnEnginePluginSerializeExecutionContext, serialize_context, false),
-    ENGINE(hipdnnEnginePluginDestroySerializedExecutionContext, destroy_serialized, false),
-    ENGINE(hipdnnEnginePluginCreateExecutionContextFromSerialized, deserialize_context, false),
+    ENGINE(hipdnnEnginePluginExecuteOpGraphWithOverrides, calls.execute_overridden, false),
+    ENGINE(hipdnnEnginePluginSerializeExecutionContext, calls.serialize_context, false),
+    ENGINE(hipdnnEnginePluginDestroySerializedExecutionContext, calls.destroy_serialized, false),
+    ENGINE(hipdnnEnginePluginCreateExecutionContextFromSerialized, calls.deserialize_context,
+           false),
     ENGINE(pyhipdnnPluginGetDevices, devices, false),
     ENGINE(pyhipdnnEnginePluginCreateOnDevice, create_on_device, false),
-    ENGINE(pyhipdnnEnginePluginGetDeclineReason, decline_reason, false),
-    ENGINE(pyhipdnnEnginePluginGetPlanReport, plan_report, false),
+    ENGINE(pyhipdnnEnginePluginGetDeclineReason, calls.decline_reason, false),
+    ENGINE(pyhipdnnEnginePluginGetPlanReport, calls.plan_report, false),
 };
 
 static const struct symbol heuristic_symbols[] = {
@@ -103,20 +90,12 @@ static hipdnnStatus_t resolve(struct library *library, const struct symbol *symb
     return HIPDNN_STATUS_SUCCESS;
 }
 
-static const char *library_error(void *self)
-{
-    const char *text = NULL;
-    ((struct library *)self)->get_last_error(&text);
-    return text;
-}
-
 hipdnnStatus_t library_check(const struct library *library, plugin_status status,
                              const char *action)
 {
     struct engine_plugin view = {
-        .self = (void *)library,
         .name = library->name ? library->name : "",
-        .last_error = library_error,
+        .last_error = library->get_last_error,
     };
     return plugin_check(&view, status, action);
 }
@@ -162,71 +141,25 @@ hipdnnStatus_t native_open_heuristics(const char *path, struct heuristic_plugin 
                         COUNT_OF(heuristic_symbols));
 }
 
-/* ---- The vtable of a native engine plugin: most slots only drop `self`. */
+/* ---- The slots of an engine plugin that take `self` */
 
-#define UNWRAP(...) __VA_ARGS__
-#define FORWARD(slot, parameters, arguments)                                                       \
-    static plugin_status slot(void *self, UNWRAP parameters)                                       \
-    {                                                                                              \
-        return ((struct native *)self)->slot arguments;                                            \
-    }
+static plugin_status engine_ids(void *self, int64_t *ids, uint32_t capacity, uint32_t *count)
+{
+    return ((struct native *)self)->engine_ids(ids, capacity, count);
+}
 
-FORWARD(engine_ids, (int64_t *ids, uint32_t capacity, uint32_t *count), (ids, capacity, count))
-FORWARD(engine_name, (int64_t id, const char **name), (id, name))
-FORWARD(destroy, (plugin_handle handle), (handle))
-FORWARD(set_stream, (plugin_handle handle, hipStream_t stream), (handle, stream))
-FORWARD(applicable_ids,
-        (plugin_handle handle, const plugin_data *graph, int64_t *ids, uint32_t capacity,
-         uint32_t *count),
-        (handle, graph, ids, capacity, count))
-FORWARD(engine_details,
-        (plugin_handle handle, int64_t id, const plugin_data *graph, plugin_data *details),
-        (handle, id, graph, details))
-FORWARD(destroy_details, (plugin_handle handle, plugin_data *details), (handle, details))
-FORWARD(workspace_size,
-        (plugin_handle handle, const plugin_data *config, const plugin_data *graph, size_t *size),
-        (handle, config, graph, size))
-FORWARD(create_context,
-        (plugin_handle handle, const plugin_data *config, const plugin_data *graph,
-         plugin_context *context),
-        (handle, config, graph, context))
-FORWARD(destroy_context, (plugin_handle handle, plugin_context context), (handle, context))
-FORWARD(context_workspace_size, (plugin_handle handle, plugin_context context, size_t *size),
-        (handle, context, size))
-FORWARD(serialize_context, (plugin_handle handle, plugin_context context, plugin_data *bytes),
-        (handle, context, bytes))
-FORWARD(destroy_serialized, (plugin_handle handle, plugin_data *bytes), (handle, bytes))
-FORWARD(deserialize_context,
-        (plugin_handle handle, const plugin_data *bytes, plugin_context *context),
-        (handle, bytes, context))
-FORWARD(decline_reason,
-        (plugin_handle handle, int64_t id, const plugin_data *graph, const char **reason),
-        (handle, id, graph, reason))
-FORWARD(plan_report, (plugin_handle handle, plugin_context context, const char **report),
-        (handle, context, report))
+static const char *engine_name(void *self, int64_t id)
+{
+    struct native *native = self;
+    const char *name = NULL;
+    return native->engine_name && !native->engine_name(id, &name) ? name : NULL;
+}
 
 static plugin_status create(void *self, const struct device *device, plugin_handle *handle)
 {
     struct native *native = self;
     return native->create_on_device ? native->create_on_device(device->name, handle)
                                     : native->create(handle);
-}
-
-static plugin_status execute(void *self, plugin_handle handle, plugin_context context,
-                             void *workspace, const hipdnnPluginDeviceBuffer_t *buffers,
-                             uint32_t count, const pyhipdnnOverrides_t *overrides)
-{
-    struct native *native = self;
-    if (!overrides)
-        return native->execute(handle, context, workspace, buffers, count);
-    return native->execute_overridden(handle, context, workspace, buffers, count, overrides->count,
-                                      overrides->uids, overrides->lengths, overrides->shapes,
-                                      overrides->strides);
-}
-
-static plugin_status set_log_level(void *self, hipdnnSeverity_t level)
-{
-    return ((struct library *)self)->set_log_level(level);
 }
 
 static void unload(void *self)
@@ -241,45 +174,25 @@ hipdnnStatus_t native_open_engines(const char *path, struct engine_plugin *plugi
     if (!native)
         return OUT_OF_MEMORY;
     struct library *library = &native->library;
-    uint32_t devices = 0;
     hipdnnStatus_t status = library_open(library, path, HIPDNN_PLUGIN_TYPE_ENGINE, engine_symbols,
                                          COUNT_OF(engine_symbols));
     if (!status && native->devices)
-        status = library_check(library, native->devices(&devices), "list its devices");
+        status =
+            library_check(library, native->devices(&native->calls.devices), "list its devices");
     if (status) {
         unload(native);
         return status;
     }
-    bool serializes =
-        native->serialize_context && native->destroy_serialized && native->deserialize_context;
-    *plugin = (struct engine_plugin){
-        .self = native,
-        .name = library->name,
-        .version = library->version,
-        .api_version = library->api_version,
-        .devices = devices,
-        .unload = unload,
-        .last_error = library_error,
-        .engine_ids = engine_ids,
-        .create = create,
-        .destroy = destroy,
-        .set_stream = set_stream,
-        .applicable_ids = applicable_ids,
-        .engine_details = engine_details,
-        .destroy_details = destroy_details,
-        .workspace_size = workspace_size,
-        .create_context = create_context,
-        .destroy_context = destroy_context,
-        .context_workspace_size = context_workspace_size,
-        .execute = execute,
-        .takes_overrides = native->execute_overridden != NULL,
-        .set_log_level = library->set_log_level ? set_log_level : NULL,
-        .engine_name = native->engine_name ? engine_name : NULL,
-        .serialize_context = serializes ? serialize_context : NULL,
-        .destroy_serialized = serializes ? destroy_serialized : NULL,
-        .deserialize_context = serializes ? deserialize_context : NULL,
-        .decline_reason = native->decline_reason ? decline_reason : NULL,
-        .plan_report = native->plan_report ? plan_report : NULL,
-    };
+    *plugin = native->calls;
+    plugin->self = native;
+    plugin->name = library->name;
+    plugin->version = library->version;
+    plugin->api_version = library->api_version;
+    plugin->last_error = library->get_last_error;
+    plugin->set_log_level = library->set_log_level;
+    plugin->unload = unload;
+    plugin->engine_ids = engine_ids;
+    plugin->engine_name = engine_name;
+    plugin->create = create;
     return HIPDNN_STATUS_SUCCESS;
 }

@@ -19,7 +19,7 @@ static bool knows_features(const struct loaded_plugin *plugin, const struct grap
         return false;
     }
     if (graph->base.values[GRAPH_IS_OVERRIDE_SHAPE_ENABLED].integer &&
-        !plugin->calls.takes_overrides) {
+        !takes_overrides(&plugin->calls)) {
         snprintf(reason, size, "its plugin cannot execute with override shapes");
         return false;
     }
@@ -38,7 +38,7 @@ static hipdnnStatus_t ask(struct graph *graph, size_t place, int64_t *ids, size_
 {
     hipdnnHandle_t handle = graph_handle(graph);
     const struct loaded_plugin *plugin = &handle->set->plugins.items[place];
-    plugin_data bytes = graph_data(graph);
+    byte_span bytes = graph_data(graph);
     uint32_t offered = 0;
     *count = 0;
     plugin_set_tell_level(handle->set);
@@ -63,41 +63,34 @@ static hipdnnStatus_t ask(struct graph *graph, size_t place, int64_t *ids, size_
     return HIPDNN_STATUS_SUCCESS;
 }
 
-/* The place of the plugin that follows `previous` by rank and then by path, or the count. */
-static size_t next_by_rank(const struct plugin_set *set, size_t previous)
+/* Appends a plugin's offers to `ids`, if it is one to ask. Its failure is only noted. */
+static hipdnnStatus_t add_offers(struct graph *graph, size_t place, int64_t *ids, size_t *count)
 {
-    const struct loaded_plugin *plugins = set->plugins.items;
-    size_t best = set->plugins.count;
-    for (size_t place = 0; place < set->plugins.count; place++) {
-        int rank = plugins[place].calls.rank;
-        bool is_later = previous == SIZE_MAX || rank > plugins[previous].calls.rank ||
-                        (rank == plugins[previous].calls.rank && place > previous);
-        if (is_later && (best == set->plugins.count || rank < plugins[best].calls.rank))
-            best = place;
-    }
-    return best;
+    hipdnnHandle_t handle = graph_handle(graph);
+    const struct loaded_plugin *plugin = &handle->set->plugins.items[place];
+    if (!handle->plugin_handles[place] || !serves_unasked(handle, plugin) ||
+        !knows_features(plugin, graph, NULL))
+        return HIPDNN_STATUS_SUCCESS;
+    size_t offered;
+    if (ask(graph, place, ids + *count, &offered))
+        return handle_note_failure(handle, place);
+    *count += offered;
+    return HIPDNN_STATUS_SUCCESS;
 }
 
 hipdnnStatus_t list_offers(struct graph *graph, bool stops_at_first, int64_t **ids, size_t *count)
 {
-    hipdnnHandle_t handle = graph_handle(graph);
-    const struct plugin_set *set = handle->set;
+    const struct plugin_set *set = graph_handle(graph)->set;
     size_t capacity = 0;
     for (size_t place = 0; place < set->plugins.count; place++)
         capacity += set->plugins.items[place].id_count;
     *count = 0;
     if (!(*ids = allocate(capacity, sizeof **ids)))
         return OUT_OF_MEMORY;
-    for (size_t place = next_by_rank(set, SIZE_MAX);
-         place < set->plugins.count && !(stops_at_first && *count);
-         place = next_by_rank(set, place)) {
-        const struct loaded_plugin *plugin = &set->plugins.items[place];
-        size_t offered = 0;
-        if (handle->plugin_handles[place] && serves_unasked(handle, plugin) &&
-            knows_features(plugin, graph, NULL) && ask(graph, place, *ids + *count, &offered))
-            TRY(handle_note_failure(handle, place));
-        *count += offered;
-    }
+    for (int rank = 0; rank <= LAST_RANK; rank++)
+        for (size_t place = 0; place < set->plugins.count; place++)
+            if (set->plugins.items[place].calls.rank == rank && !(stops_at_first && *count))
+                TRY(add_offers(graph, place, *ids, count));
     return HIPDNN_STATUS_SUCCESS;
 }
 
@@ -115,10 +108,10 @@ static hipdnnStatus_t judge(struct graph *graph, const struct binding *binding, 
     if (status || applies)
         return status;
     const struct engine_plugin *calls = binding->calls;
-    plugin_data bytes = graph_data(graph);
+    byte_span bytes = graph_data(graph);
     const char *text = NULL;
     if (calls->decline_reason &&
-        calls->decline_reason(calls->self, binding->handle, binding->entry->id, &bytes, &text))
+        calls->decline_reason(binding->handle, binding->entry->id, &bytes, &text))
         text = NULL;
     snprintf(reason, REASON_SIZE, "%s", text && *text ? text : "it declines, and gives no reason");
     return HIPDNN_STATUS_SUCCESS;

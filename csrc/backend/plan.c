@@ -20,7 +20,7 @@ static void release_plan(struct object *self)
     uid_map_free(&plan->alignments);
     plan->alignment_mask = 0;
     if (plan->handle) {
-        calls->destroy_context(calls->self, plan->binding.handle, plan->context);
+        calls->destroy_context(plan->binding.handle, plan->context);
         handle_drop_user(plan->handle);
         plan->handle = NULL;
     }
@@ -85,8 +85,8 @@ static hipdnnStatus_t finalize_plan(struct object *self)
     TRY(record_tensors(self->values, graph));
     self->values[PLAN_TAKES_OVERRIDES] = graph->base.values[GRAPH_IS_OVERRIDE_SHAPE_ENABLED];
     plan->binding = config_engine(config)->binding;
-    plugin_data settings = {config->bytes.data, config->bytes.size};
-    plugin_data bytes = graph_data(graph);
+    byte_span settings = {config->bytes.data, config->bytes.size};
+    byte_span bytes = graph_data(graph);
     TRY(CALL_PLUGIN(plan->binding.calls, create_context, "build a plan", plan->binding.handle,
                     &settings, &bytes, &plan->context));
     hipdnnStatus_t status = complete_plan(plan, graph_handle(graph), 0);
@@ -140,13 +140,14 @@ hipdnnStatus_t pyhipdnnGetPlanReport(hipdnnBackendDescriptor_t plan, const char 
 
 static hipdnnStatus_t require_serialization(const struct binding *binding)
 {
-    if (!binding->calls->serialize_context)
+    const struct engine_plugin *calls = binding->calls;
+    if (!calls->serialize_context || !calls->destroy_serialized || !calls->deserialize_context)
         return fail(HIPDNN_STATUS_NOT_SUPPORTED, "%s cannot save or load its plans",
                     binding->entry->name);
     return HIPDNN_STATUS_SUCCESS;
 }
 
-static hipdnnStatus_t write_plan(const struct plan *plan, plugin_data payload, struct buffer *bytes)
+static hipdnnStatus_t write_plan(const struct plan *plan, byte_span payload, struct buffer *bytes)
 {
     const struct value *values = plan->base.values;
     if (!payload.ptr || !payload.size || payload.size > WIRE_MAX_BYTES)
@@ -169,17 +170,16 @@ hipdnnStatus_t plan_save(const struct plan *plan, struct buffer *bytes)
 {
     const struct binding *binding = &plan->binding;
     const struct engine_plugin *calls = binding->calls;
-    plugin_data payload = {0};
+    byte_span payload = {0};
     TRY(require_serialization(binding));
-    plugin_status answer =
-        calls->serialize_context(calls->self, binding->handle, plan->context, &payload);
+    plugin_status answer = calls->serialize_context(binding->handle, plan->context, &payload);
     /* An engine may be able to save only some of its plans. */
     if (plugin_check(calls, answer, "serialize a plan"))
         return answer == HIPDNN_PLUGIN_STATUS_NOT_APPLICABLE ? HIPDNN_STATUS_NOT_SUPPORTED
                                                              : HIPDNN_STATUS_PLUGIN_ERROR;
     hipdnnStatus_t status = write_plan(plan, payload, bytes);
     if (payload.ptr)
-        calls->destroy_serialized(calls->self, binding->handle, &payload);
+        calls->destroy_serialized(binding->handle, &payload);
     return status;
 }
 
@@ -225,7 +225,7 @@ static hipdnnStatus_t fill_plan(struct plan *plan, hipdnnHandle_t handle,
     void *aligned = copy_bytes(payload->data, payload->count);
     if (!aligned)
         return OUT_OF_MEMORY;
-    plugin_data bytes = {aligned, payload->count};
+    byte_span bytes = {aligned, payload->count};
     hipdnnStatus_t status = CALL_PLUGIN(plan->binding.calls, deserialize_context, "load a plan",
                                         plan->binding.handle, &bytes, &plan->context);
     free(aligned);

@@ -23,7 +23,8 @@ static const char *const known_engine_names[] = {
 hipdnnStatus_t plugin_failure(const struct engine_plugin *plugin, plugin_status status,
                               const char *action)
 {
-    const char *text = plugin->last_error(plugin->self);
+    const char *text = NULL;
+    plugin->last_error(&text);
     text = text && *text ? text : "it gives no reason";
     if (plugin->checks_buffers && status == HIPDNN_PLUGIN_STATUS_BAD_PARAM)
         return fail(HIPDNN_STATUS_BAD_PARAM, "%s", text);
@@ -102,13 +103,13 @@ static hipdnnStatus_t read_ids(hipdnnStatus_t (*list)(void *, int64_t *, uint32_
 static hipdnnStatus_t list_engines(void *plugin, int64_t *ids, uint32_t capacity, uint32_t *count)
 {
     const struct engine_plugin *calls = plugin;
-    return CALL_PLUGIN(calls, engine_ids, "list its engines", ids, capacity, count);
+    return CALL_PLUGIN(calls, engine_ids, "list its engines", calls->self, ids, capacity, count);
 }
 
 static const char *name_of_engine(const struct engine_plugin *calls, int64_t id)
 {
-    const char *name = NULL;
-    if (calls->engine_name && !calls->engine_name(calls->self, id, &name) && name && *name)
+    const char *name = calls->engine_name(calls->self, id);
+    if (name && *name)
         return name;
     for (size_t index = 0; index < COUNT_OF(known_engine_names); index++)
         if (name_hash(known_engine_names[index]) == id)
@@ -121,16 +122,18 @@ static hipdnnStatus_t admit_engine(struct plugin_set *set, size_t place, int64_t
     const struct loaded_plugin *plugin = &set->plugins.items[place];
     const struct engine_entry *taken = plugin_set_engine(set, id);
     const char *name = name_of_engine(&plugin->calls, id);
-    if (taken)
+    if (taken) {
         set_last_error("its engine %s is dropped, because %s has the same id", taken->name,
                        set->plugins.items[taken->plugin].path);
-    else if (name && name_hash(name) != id)
+        return reject(&set->rejections, plugin->path);
+    }
+    if (name && name_hash(name) != id) {
         set_last_error("its engine %s is dropped, because its id is %" PRId64
                        " and the hash of its name is %" PRId64,
                        name, id, name_hash(name));
-    if (taken || (name && name_hash(name) != id))
         return reject(&set->rejections, plugin->path);
-    char *text = name ? format_text("%s", name) : format_text("0x%016" PRIX64, (uint64_t)id);
+    }
+    char *text = name ? copy_text(name) : format_text("0x%016" PRIX64, (uint64_t)id);
     if (text && LIST_PUSH(&set->engines, (struct engine_entry){id, text, place}))
         return HIPDNN_STATUS_SUCCESS;
     free(text);
@@ -149,7 +152,7 @@ static hipdnnStatus_t open_plugin(struct loaded_plugin *plugin, const char *path
         return faulty("it is written for plugin API %s, and this release has %s",
                       plugin->calls.api_version, HIPDNN_ENGINE_API_VERSION);
     TRY(read_ids(list_engines, &plugin->calls, &plugin->ids, &plugin->id_count));
-    return (plugin->path = format_text("%s", path)) ? HIPDNN_STATUS_SUCCESS : OUT_OF_MEMORY;
+    return (plugin->path = copy_text(path)) ? HIPDNN_STATUS_SUCCESS : OUT_OF_MEMORY;
 }
 
 static void close_plugin(struct loaded_plugin *plugin)
@@ -229,7 +232,7 @@ static hipdnnStatus_t open_heuristics(struct plugin_set *set, struct heuristic_p
             return faulty("policy id %" PRId64 " is not the hash of its name", (*ids)[index]);
         TRY(add_policy(set, name, set->heuristics.count));
     }
-    bool is_kept = (plugin->path = format_text("%s", path)) && LIST_PUSH(&set->heuristics, *plugin);
+    bool is_kept = (plugin->path = copy_text(path)) && LIST_PUSH(&set->heuristics, *plugin);
     return is_kept ? HIPDNN_STATUS_SUCCESS : OUT_OF_MEMORY;
 }
 
@@ -324,7 +327,7 @@ void plugin_set_tell_level(struct plugin_set *set)
     for (size_t index = 0; index < set->plugins.count; index++) {
         const struct engine_plugin *calls = &set->plugins.items[index].calls;
         if (calls->set_log_level)
-            calls->set_log_level(calls->self, level);
+            calls->set_log_level(level);
     }
     for (size_t index = 0; index < set->heuristics.count; index++)
         if (set->heuristics.items[index].library.set_log_level)

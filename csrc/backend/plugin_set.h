@@ -19,8 +19,6 @@ struct engine_entry {
     size_t plugin;
 };
 
-#define POINTER_TO(function) __typeof__(function) *
-
 /* The functions of PluginApi.h, which every native plugin has. */
 struct library {
     void *handle;
@@ -67,20 +65,8 @@ struct rejection {
     char *reason;
 };
 
-#define LIST_OF(type)                                                                              \
-    struct {                                                                                       \
-        type *items;                                                                               \
-        size_t count;                                                                              \
-    }
-
 typedef LIST_OF(char *) text_list;
 typedef LIST_OF(struct rejection) rejection_list;
-
-/* Appends an item to a LIST_OF, giving false when out of memory. */
-#define LIST_PUSH(list, ...)                                                                       \
-    (list_grow(&(list)->items, (list)->count, sizeof *(list)->items) &&                            \
-     ((list)->items[(list)->count++] = (__VA_ARGS__), true))
-bool list_grow(void *items, size_t count, size_t size);
 
 struct search_path {
     text_list paths; /* as given; sorted, without repeats */
@@ -145,7 +131,7 @@ static inline hipdnnStatus_t plugin_check(const struct engine_plugin *plugin, pl
 }
 
 #define CALL_PLUGIN(plugin, slot, action, ...)                                                     \
-    plugin_check(plugin, (plugin)->slot((plugin)->self, __VA_ARGS__), action)
+    plugin_check(plugin, (plugin)->slot(__VA_ARGS__), action)
 
 int compare_ids(const void *left, const void *right);
 /* Generated from the header. */

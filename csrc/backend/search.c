@@ -16,17 +16,6 @@ struct searcher {
     bool is_relative; /* the path in hand, as the user gave it */
 };
 
-bool list_grow(void *items, size_t count, size_t size)
-{
-    if (count & (count - 1))
-        return true;
-    void *array;
-    memcpy(&array, items, sizeof array);
-    if ((array = reallocate(array, count ? 2 * count : 1, size)))
-        memcpy(items, &array, sizeof array);
-    return array != NULL;
-}
-
 hipdnnStatus_t text_list_add(text_list *list, const char *text)
 {
     size_t place = 0;
@@ -34,7 +23,7 @@ hipdnnStatus_t text_list_add(text_list *list, const char *text)
         place++;
     if (place < list->count && strcmp(list->items[place], text) == 0)
         return HIPDNN_STATUS_SUCCESS;
-    char *copy = copy_bytes(text, strlen(text));
+    char *copy = copy_text(text);
     if (!copy || !LIST_PUSH(list, copy)) {
         free(copy);
         return OUT_OF_MEMORY;
@@ -61,8 +50,8 @@ hipdnnStatus_t search_path_add(struct search_path *search, size_t count, const c
 
 hipdnnStatus_t reject(rejection_list *rejections, const char *path)
 {
-    struct rejection rejection = {.reason = format_text("%s", last_error())};
-    rejection.path = format_text("%s", path);
+    struct rejection rejection = {.reason = copy_text(last_error())};
+    rejection.path = copy_text(path);
     if (!rejection.path || !rejection.reason || !LIST_PUSH(rejections, rejection)) {
         free(rejection.path);
         free(rejection.reason);
@@ -199,9 +188,8 @@ static hipdnnStatus_t search_all(const struct searcher *searcher, const struct s
         TRY(add_path(searcher, search->paths.items[index], false));
     if (search->is_absolute)
         return HIPDNN_STATUS_SUCCESS;
-    const char *folder = getenv(variable);
-    return folder && *folder ? add_path(searcher, folder, false)
-                             : add_path(searcher, default_folder, true);
+    const char *folder = setting(variable);
+    return folder ? add_path(searcher, folder, false) : add_path(searcher, default_folder, true);
 }
 
 hipdnnStatus_t search_engines(const struct search_path *search, text_list *files,

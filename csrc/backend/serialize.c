@@ -25,30 +25,22 @@ static hipdnnStatus_t give_bytes(const void *bytes, size_t size, size_t capacity
     return HIPDNN_STATUS_SUCCESS;
 }
 
-/* Gives the caller the only reference. */
-static hipdnnStatus_t give_object(struct object *object, hipdnnBackendDescriptor_t *descriptor)
-{
-    hipdnnStatus_t status = descriptor_wrap(object, descriptor);
-    object_release(object);
-    return status;
-}
-
 static bool is_container(const void *bytes, size_t size)
 {
     return wire_has_identifier(&serialized_graph_and_plan_table, bytes, size);
 }
 
-static hipdnnStatus_t find_part(const void *bytes, size_t size, enum part part, plugin_data *found)
+static hipdnnStatus_t find_part(const void *bytes, size_t size, enum part part, byte_span *found)
 {
     struct document document;
     TRY(wire_read(&serialized_graph_and_plan_table, bytes, size, &document));
-    *found = (plugin_data){document.root[part].data, document.root[part].count};
+    *found = (byte_span){document.root[part].data, document.root[part].count};
     document_free(&document);
     return HIPDNN_STATUS_SUCCESS;
 }
 
 /* Narrows a container to one of its parts, and leaves bare bytes as they are. */
-static hipdnnStatus_t unwrap(plugin_data *bytes, enum part part)
+static hipdnnStatus_t unwrap(byte_span *bytes, enum part part)
 {
     if (!is_container(bytes->ptr, bytes->size))
         return HIPDNN_STATUS_SUCCESS;
@@ -61,7 +53,7 @@ static hipdnnStatus_t unwrap(plugin_data *bytes, enum part part)
 
 /* Bare graphs and plans have no identifier, so bytes of another form fail as if damaged. Replaces
  * a loader's failure when the bytes are known to be something else. */
-static hipdnnStatus_t name_other_form(hipdnnStatus_t status, plugin_data bytes, enum part wanted)
+static hipdnnStatus_t name_other_form(hipdnnStatus_t status, byte_span bytes, enum part wanted)
 {
     if (status != HIPDNN_STATUS_BAD_PARAM && status != HIPDNN_STATUS_NOT_SUPPORTED)
         return status;
@@ -83,7 +75,7 @@ static hipdnnStatus_t name_other_form(hipdnnStatus_t status, plugin_data bytes, 
                     : fail(status, "%s", cause);
 }
 
-static hipdnnStatus_t built_graph(hipdnnBackendDescriptor_t descriptor, plugin_data *bytes)
+static hipdnnStatus_t built_graph(hipdnnBackendDescriptor_t descriptor, byte_span *bytes)
 {
     TRY(descriptor_expect(descriptor, &graph_kind, 0));
     TRY(graph_build((struct graph *)descriptor->object));
@@ -97,7 +89,7 @@ hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraph_ext(hipdnnBackendDescriptor
                                                          uint8_t *serializedGraph)
 {
     REQUIRE(graphByteSize);
-    plugin_data bytes;
+    byte_span bytes;
     TRY(built_graph(descriptor, &bytes));
     return give_bytes(bytes.ptr, bytes.size, requestedByteSize, graphByteSize, serializedGraph);
 }
@@ -108,11 +100,11 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeGraph_ext(hipdnnBackendDescripto
 {
     REQUIRE(descriptor);
     REQUIRE(serializedGraph);
-    plugin_data bytes = {serializedGraph, graphByteSize};
+    byte_span bytes = {serializedGraph, graphByteSize};
     struct object *graph;
     TRY(unwrap(&bytes, GRAPH_PART));
     TRY(name_other_form(graph_load(bytes.ptr, bytes.size, &graph), bytes, GRAPH_PART));
-    return give_object(graph, descriptor);
+    return descriptor_adopt(graph, descriptor);
 }
 
 hipdnnStatus_t hipdnnBackendGetSerializedExecutionPlan_ext(hipdnnBackendDescriptor_t descriptor,
@@ -137,11 +129,11 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeExecutionPlan_ext(
     REQUIRE(handle);
     REQUIRE(descriptor);
     REQUIRE(serializedPlan);
-    plugin_data bytes = {serializedPlan, planByteSize};
+    byte_span bytes = {serializedPlan, planByteSize};
     struct object *plan;
     TRY(unwrap(&bytes, PLAN_PART));
     TRY(name_other_form(plan_load(handle, bytes.ptr, bytes.size, &plan), bytes, PLAN_PART));
-    return give_object(plan, descriptor);
+    return descriptor_adopt(plan, descriptor);
 }
 
 hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraphAndPlan_ext(
@@ -149,7 +141,7 @@ hipdnnStatus_t hipdnnBackendGetSerializedBinaryGraphAndPlan_ext(
     size_t requestedByteSize, size_t *blobByteSize, uint8_t *serializedBlob)
 {
     REQUIRE(blobByteSize);
-    plugin_data graph;
+    byte_span graph;
     struct buffer plan = {0};
     struct buffer container = {0};
     TRY(built_graph(graphDescriptor, &graph));
@@ -176,7 +168,7 @@ hipdnnStatus_t hipdnnBackendGetSerializedBinaryContents_ext(const uint8_t *seria
 {
     REQUIRE(serializedBlob);
     REQUIRE(contentFlags);
-    plugin_data plan = {0};
+    byte_span plan = {0};
     if (blobByteSize == 0)
         return fail(HIPDNN_STATUS_BAD_PARAM, "the serialized bytes are empty");
     if (is_container(serializedBlob, blobByteSize))
@@ -191,16 +183,21 @@ hipdnnStatus_t hipdnnBackendGetSerializedBinaryContents_ext(const uint8_t *seria
 #define TO_JSON "hipdnn_backend.formats.json_form:wire_to_json"
 #define FROM_JSON "hipdnn_backend.formats.json_form:json_to_wire"
 
-static hipdnnStatus_t transcode(const char *function, plugin_data input, bridge_bytes *output)
+static hipdnnStatus_t transcode(const char *function, byte_span input, byte_span *output)
 {
     char error[ERROR_SIZE];
-    plugin_status status =
-        bridge_call(function, &(bridge_bytes){input.ptr, input.size}, 1, output, error);
-    if (!status)
+    switch (bridge_call(function, &input, 1, output, error)) {
+    case HIPDNN_PLUGIN_STATUS_SUCCESS:
         return HIPDNN_STATUS_SUCCESS;
-    return fail(status == HIPDNN_PLUGIN_STATUS_BAD_PARAM ? HIPDNN_STATUS_BAD_PARAM
-                                                         : HIPDNN_STATUS_INTERNAL_ERROR,
-                "%s", error);
+    case HIPDNN_PLUGIN_STATUS_BAD_PARAM:
+        return fail(HIPDNN_STATUS_BAD_PARAM, "%s", error);
+    case HIPDNN_PLUGIN_STATUS_NOT_APPLICABLE: /* a graph of a later release */
+        return fail(HIPDNN_STATUS_NOT_SUPPORTED, "%s", error);
+    case HIPDNN_PLUGIN_STATUS_ALLOC_FAILED:
+        return fail(OUT_OF_MEMORY, "%s", error);
+    default:
+        return fail(HIPDNN_STATUS_INTERNAL_ERROR, "%s", error);
+    }
 }
 
 hipdnnStatus_t hipdnnBackendGetSerializedJsonGraph_ext(hipdnnBackendDescriptor_t descriptor,
@@ -209,13 +206,13 @@ hipdnnStatus_t hipdnnBackendGetSerializedJsonGraph_ext(hipdnnBackendDescriptor_t
                                                        char *serializedJsonGraph)
 {
     REQUIRE(graphByteSize);
-    plugin_data bytes;
-    bridge_bytes json;
+    byte_span bytes;
+    byte_span json;
     TRY(built_graph(descriptor, &bytes));
     TRY(transcode(TO_JSON, bytes, &json));
     hipdnnStatus_t status =
-        give_bytes(json.data, json.size + 1, requestedByteSize, graphByteSize, serializedJsonGraph);
-    free((void *)json.data);
+        give_bytes(json.ptr, json.size + 1, requestedByteSize, graphByteSize, serializedJsonGraph);
+    free((void *)json.ptr);
     return status;
 }
 
@@ -230,17 +227,17 @@ hipdnnStatus_t hipdnnBackendCreateAndDeserializeJsonGraph_ext(hipdnnBackendDescr
     /* Every letter of UTF-16 text may end in a zero byte; it is known by its byte-order mark. */
     bool is_wide = (unsigned char)jsonGraph[0] >= 0xFE;
     bool counts_nul = jsonGraph[jsonByteSize - 1] == '\0' && (!is_wide || jsonByteSize % 2);
-    bridge_bytes bytes;
-    TRY(transcode(FROM_JSON, (plugin_data){jsonGraph, jsonByteSize - counts_nul}, &bytes));
+    byte_span bytes;
+    TRY(transcode(FROM_JSON, (byte_span){jsonGraph, jsonByteSize - counts_nul}, &bytes));
     struct object *graph;
-    hipdnnStatus_t status = graph_load(bytes.data, bytes.size, &graph);
-    free((void *)bytes.data);
+    hipdnnStatus_t status = graph_load(bytes.ptr, bytes.size, &graph);
+    free((void *)bytes.ptr);
     if (status)
         return status == HIPDNN_STATUS_INTERNAL_ERROR ? HIPDNN_STATUS_BAD_PARAM : status;
-    return give_object(graph, descriptor);
+    return descriptor_adopt(graph, descriptor);
 }
 
-static bool write_file(char *path, bridge_bytes text)
+static bool write_file(char *path, byte_span text)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
@@ -250,25 +247,26 @@ static bool write_file(char *path, bridge_bytes text)
     FILE *file = fopen(path, "we");
     if (!file)
         return false;
-    bool is_written = fwrite(text.data, 1, text.size, file) == text.size;
+    bool is_written = fwrite(text.ptr, 1, text.size, file) == text.size;
     return fclose(file) == 0 && is_written;
 }
 
 void graph_log(struct graph *graph)
 {
-    const char *folder = getenv("HIPDNN_LOG_GRAPH_DIR");
-    bridge_bytes json;
-    if (!folder || !*folder || transcode(TO_JSON, graph_data(graph), &json))
+    const char *folder = setting("HIPDNN_LOG_GRAPH_DIR");
+    byte_span json;
+    if (!folder || transcode(TO_JSON, graph_data(graph), &json))
         return;
     const uint8_t *id = graph->base.values[GRAPH_ID].data;
     char uuid[37];
     char *end = uuid;
-    for (size_t index = 0; index < 16; index++)
-        end +=
-            sprintf(end, index >= 4 && index <= 10 && index % 2 == 0 ? "-%02x" : "%02x", id[index]);
+    for (size_t index = 0; index < 16; index++) {
+        bool starts_group = index == 4 || index == 6 || index == 8 || index == 10;
+        end += sprintf(end, "%s%02x", starts_group ? "-" : "", id[index]);
+    }
     char *path = format_text("%s/graph_%s.json", folder, uuid);
     if (path && !write_file(path, json))
         log_message(HIPDNN_SEV_WARN, "cannot write %s: %s", path, strerror(errno));
     free(path);
-    free((void *)json.data);
+    free((void *)json.ptr);
 }

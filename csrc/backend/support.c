@@ -1,6 +1,8 @@
 #include "backend/support.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -42,6 +44,11 @@ void *copy_bytes(const void *bytes, size_t size)
     return copy;
 }
 
+char *copy_text(const char *text)
+{
+    return copy_bytes(text, strlen(text));
+}
+
 char *format_text(const char *format, ...)
 {
     va_list arguments;
@@ -55,6 +62,18 @@ char *format_text(const char *format, ...)
         va_end(arguments);
     }
     return text;
+}
+
+bool list_grow(void *items, size_t count, size_t size)
+{
+    /* The array is full whenever the count is a power of two. */
+    if (count & (count - 1))
+        return true;
+    void *array;
+    memcpy(&array, items, sizeof array);
+    if ((array = reallocate(array, count ? 2 * count : 1, size)))
+        memcpy(items, &array, sizeof array);
+    return array != NULL;
 }
 
 void set_last_error(const char *format, ...)
@@ -88,12 +107,36 @@ void hipdnnGetLastErrorString(char *message, size_t maxSize)
         error_text[0] = '\0';
 }
 
-int64_t name_hash(const char *name)
+static int64_t hash_letters(const char *letters, size_t count)
 {
     uint64_t hash = 0xCBF29CE484222325u;
-    for (; *name; name++)
-        hash = (hash ^ (uint8_t)*name) * 0x100000001B3u;
+    for (size_t index = 0; index < count; index++)
+        hash = (hash ^ (uint8_t)letters[index]) * 0x100000001B3u;
     return (int64_t)hash;
+}
+
+int64_t name_hash(const char *name)
+{
+    return hash_letters(name, strlen(name));
+}
+
+bool next_id(const char **list, int64_t *id)
+{
+    const char *word = *list;
+    while (*word == ',' || isspace((unsigned char)*word))
+        word++;
+    size_t length = strcspn(word, ",");
+    if (!length)
+        return false;
+    *list = word + length;
+    while (isspace((unsigned char)word[length - 1]))
+        length--;
+    bool is_hexadecimal = word[0] == '0' && tolower((unsigned char)word[1]) == 'x';
+    char *end;
+    errno = 0;
+    uint64_t number = strtoull(word, &end, is_hexadecimal ? 16 : 10);
+    *id = end == word + length && !errno ? (int64_t)number : hash_letters(word, length);
+    return true;
 }
 
 /* At load, because the library may have been named relative to a working directory that changes. */

@@ -1,7 +1,9 @@
-/* Memory, errors and logging, for all of libhipdnn_backend.so. */
+/* Memory, errors, logging and settings, for all of libhipdnn_backend.so. */
 #pragma once
 
-#include <hipdnn_backend.h>
+#include <stdlib.h>
+
+#include <pyhipdnn.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
@@ -24,12 +26,29 @@
                         #pointer);                                                                 \
     } while (0)
 
-/* Every allocation goes through reallocate, so that tests can fail each in turn. All four give
+typedef hipdnnPluginConstData_t byte_span;
+
+/* Every allocation goes through reallocate, so that tests can fail each in turn. These give
  * NULL only on failure, having set the last error. The memory goes back through free. */
 void *reallocate(void *memory, size_t count, size_t size);
 void *allocate(size_t count, size_t size);        /* zeroed */
 void *copy_bytes(const void *bytes, size_t size); /* followed by a NUL */
+char *copy_text(const char *text);
 char *format_text(const char *format, ...) PRINTF_LIKE(1);
+
+/* Makes room for one more in the array that `items` points to, which only this has ever sized. */
+bool list_grow(void *items, size_t count, size_t size);
+
+#define LIST_OF(type)                                                                              \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        size_t count;                                                                              \
+    }
+
+/* Appends an item to a LIST_OF, giving false when out of memory. */
+#define LIST_PUSH(list, ...)                                                                       \
+    (list_grow(&(list)->items, (list)->count, sizeof *(list)->items) &&                            \
+     ((list)->items[(list)->count++] = (__VA_ARGS__), true))
 
 #ifdef PYHIPDNN_FAULT_INJECTION
 /* The test program's: whether the allocation now asked for should fail. */
@@ -47,6 +66,17 @@ void store_log_level(hipdnnSeverity_t level);
 
 /* The id of an engine or a heuristic policy: the 64-bit FNV-1a hash of its name. */
 int64_t name_hash(const char *name);
+
+/* Reads the next of a list of names and numbers, separated by commas, and moves `list` past it.
+ * False at the end. */
+bool next_id(const char **list, int64_t *id);
+
+/* An environment variable, or NULL if it is unset or empty. */
+static inline const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
 
 /* The folder that holds this library. */
 const char *library_folder(void);

@@ -5,8 +5,6 @@
 
 #include "backend/graph.h"
 
-enum { DEFAULT_ALIGNMENT = 16 };
-
 /* A constant's bytes in the C interface. On the wire the 16-bit types are widened to float. */
 static const uint8_t value_sizes[] = {
     [TAG_FLOAT32_VALUE] = 4,  [TAG_FLOAT64_VALUE] = 8, [TAG_FLOAT16_VALUE] = 2,
@@ -48,12 +46,12 @@ static hipdnnStatus_t set_constant(struct object *self, const struct attribute *
     int64_t type = self->values[TENSOR_ATTRIBUTES_DATA_TYPE].integer;
     uint8_t tag = constant_tags[type];
     if (!tag)
-        return fail(HIPDNN_STATUS_BAD_PARAM, "%s: %s", attribute_name(row->name),
-                    type ? "a tensor of this data type cannot hold a constant"
-                         : "set the tensor's data type first");
+        return refuse(HIPDNN_STATUS_BAD_PARAM, row, "%s",
+                      type ? "a tensor of this data type cannot hold a constant"
+                           : "set the tensor's data type first");
     if (count != value_sizes[tag])
-        return fail(HIPDNN_STATUS_BAD_PARAM, "%s: one element of this type has %d bytes, not %zu",
-                    attribute_name(row->name), value_sizes[tag], count);
+        return refuse(HIPDNN_STATUS_BAD_PARAM, row,
+                      "one element of this type has %d bytes, not %zu", value_sizes[tag], count);
     struct value value = {.tag = tag, .is_set = true};
     memcpy(&value.integer, elements, count);
     if (tag == TAG_FLOAT16_VALUE)

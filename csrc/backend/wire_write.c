@@ -27,10 +27,9 @@ static size_t place(struct writer *writer, size_t size, size_t alignment, size_t
     size_t at = writer->buffer.size + (-(writer->buffer.size + lead) & (alignment - 1));
     size_t end = at + size;
     if (end > writer->limit) {
-        writer->status = fail(HIPDNN_STATUS_BAD_PARAM,
-                              "the serialized %s would pass the limit of "
-                              "%zu bytes",
-                              writer->root_name, writer->limit);
+        writer->status =
+            fail(HIPDNN_STATUS_BAD_PARAM, "the serialized %s would pass the limit of %zu bytes",
+                 writer->root_name, writer->limit);
         return 0;
     }
     if (end > writer->capacity) {

@@ -9,15 +9,13 @@
 #include "backend/plugin.h"
 #include "player/player.h"
 
-typedef byte_span bridge_bytes;
-
 /* Calls `function` ("package.module:name") with `count` (at most 4) bytes objects. It returns
  * bytes or str, which `result` then holds, followed by an uncounted NUL; the caller frees
- * `result->data` with free(). `result` may be NULL. An exception gives its `plugin_status` if it
+ * `result->ptr` with free(). `result` may be NULL. An exception gives its `plugin_status` if it
  * has one, BAD_PARAM for a ValueError, and otherwise INTERNAL_ERROR. NOT_INITIALIZED: there is no
  * Python. */
-hipdnnPluginStatus_t bridge_call(const char *function, const bridge_bytes *arguments, size_t count,
-                                 bridge_bytes *result, char *error);
+hipdnnPluginStatus_t bridge_call(const char *function, const byte_span *arguments, size_t count,
+                                 byte_span *result, char *error);
 
 /* Whether a call would find an interpreter, and not have to start one. */
 bool bridge_has_interpreter(void);
@@ -27,18 +25,14 @@ bool bridge_has_interpreter(void);
  * interpreter if there are none. NULL on failure. */
 char *bridge_entry_points(char *error);
 
-/* A Python provider. Lower ranks come first: 0 is an engine that the user added. */
-#define BRIDGE_RANK_LAST_RESORT 100
-
 /* Opens a .py file, or a line of bridge_entry_points. A file with a manifest is not imported, and
  * no interpreter is started, until it is asked about a graph. */
 bool bridge_open(const char *path, struct engine_plugin *plugin, char *error);
 
 /* The built-in policies. Each reorders `engines` in place and may shorten it; false: declined. */
-bool policy_config(const device *on, bridge_bytes graph, int64_t *engines, size_t *count);
+bool policy_config(const device *on, byte_span graph, int64_t *engines, size_t *count);
 /* `engines` must come in the plugins' rank order, which this keeps but for upstream's rules. */
 bool policy_static_ordering(int64_t *engines, size_t *count);
 /* For hipdnnBackendWriteEngineRankingResults_ext. `*written` is false when caching is off. */
-hipdnnPluginStatus_t policy_store_ranking(const device *on, bridge_bytes graph,
-                                          const int64_t *engines, size_t count, bool *written,
-                                          char *error);
+hipdnnPluginStatus_t policy_store_ranking(const device *on, byte_span graph, const int64_t *engines,
+                                          size_t count, bool *written, char *error);

@@ -30,13 +30,13 @@ static const char QUESTION[] =
 /* An installed library is in PREFIX/lib/python3.X/site-packages/hipdnn_backend/lib. */
 static void choose_executable(char *path, size_t size)
 {
-    const char *chosen = getenv("HIPDNN_PYTHON");
+    const char *chosen = setting("HIPDNN_PYTHON");
     const char *folder = library_folder();
     const char *name = NULL;
     for (const char *at = folder; (at = strstr(at, "/python3")); at++)
         name = at + 1;
-    if ((chosen && *chosen) || !name) {
-        snprintf(path, size, "%s", chosen && *chosen ? chosen : "python3");
+    if (chosen || !name) {
+        snprintf(path, size, "%s", chosen ? chosen : "python3");
         return;
     }
     int length = (int)strcspn(name, "/");
@@ -133,10 +133,10 @@ static bool has_neighbouring_providers(void)
 
 char *bridge_entry_points(char *error)
 {
-    bridge_bytes lines = {0};
+    byte_span lines = {0};
     if (bridge_has_interpreter() || has_neighbouring_providers())
         bridge_call("hipdnn_plugin_sdk.host:list_entry_points", NULL, 0, &lines, error);
-    else if (!(lines.data = copy_bytes("", 0)))
+    else if (!(lines.ptr = copy_text("")))
         player_fail(error, "out of memory");
-    return (char *)lines.data;
+    return (char *)lines.ptr;
 }

@@ -1,6 +1,4 @@
 /* The built-in heuristic policies. They start Python only when a file may hold an answer. */
-#include <ctype.h>
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,12 +9,6 @@
 #include "player/runtime.h"
 
 #define POLICIES "hipdnn_backend.policies:"
-
-static const char *setting(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
 
 /* Looks where hipdnn_backend/cache.py keeps them. */
 static bool may_have_rankings(void)
@@ -31,21 +23,21 @@ static bool may_have_rankings(void)
     return access(folder, F_OK) == 0;
 }
 
-static hipdnnPluginStatus_t ask(const char *function, const device *on, bridge_bytes graph,
-                                const int64_t *engines, size_t count, bridge_bytes *answer,
+static hipdnnPluginStatus_t ask(const char *function, const device *on, byte_span graph,
+                                const int64_t *engines, size_t count, byte_span *answer,
                                 char *error)
 {
-    const bridge_bytes arguments[] = {
+    const byte_span arguments[] = {
         {on->name, strlen(on->name)}, graph, {engines, count * sizeof *engines}};
     return bridge_call(function, arguments, COUNT_OF(arguments), answer, error);
 }
 
-bool policy_config(const device *on, bridge_bytes graph, int64_t *engines, size_t *count)
+bool policy_config(const device *on, byte_span graph, int64_t *engines, size_t *count)
 {
     if (*count < 2 || !(setting("HIPDNN_HEUR_CONFIG_PATH") || may_have_rankings()))
         return false;
     char error[ERROR_SIZE];
-    bridge_bytes order;
+    byte_span order;
     if (ask(POLICIES "configured_order", on, graph, engines, *count, &order, error) !=
         HIPDNN_PLUGIN_STATUS_SUCCESS) {
         log_message(HIPDNN_SEV_WARN, "the Config policy is skipped: %s", error);
@@ -53,20 +45,19 @@ bool policy_config(const device *on, bridge_bytes graph, int64_t *engines, size_
     }
     bool applies = order.size == *count * sizeof *engines;
     if (applies)
-        memcpy(engines, order.data, order.size);
-    free((void *)order.data);
+        memcpy(engines, order.ptr, order.size);
+    free((void *)order.ptr);
     return applies;
 }
 
-hipdnnPluginStatus_t policy_store_ranking(const device *on, bridge_bytes graph,
-                                          const int64_t *engines, size_t count, bool *written,
-                                          char *error)
+hipdnnPluginStatus_t policy_store_ranking(const device *on, byte_span graph, const int64_t *engines,
+                                          size_t count, bool *written, char *error)
 {
-    bridge_bytes answer = {0};
+    byte_span answer = {0};
     hipdnnPluginStatus_t status =
         ask(POLICIES "store_ranking", on, graph, engines, count, &answer, error);
     *written = answer.size > 0;
-    free((void *)answer.data);
+    free((void *)answer.ptr);
     return status;
 }
 
@@ -93,24 +84,6 @@ static void move_to_end(int64_t *engines, size_t count, int64_t id)
     }
 }
 
-/* A name, or an id in decimal or hexadecimal. */
-static int64_t parse_engine(const char *text, size_t length)
-{
-    while (length > 0 && isspace((unsigned char)*text)) {
-        text++;
-        length--;
-    }
-    while (length > 0 && isspace((unsigned char)text[length - 1]))
-        length--;
-    char word[ERROR_SIZE];
-    snprintf(word, sizeof word, "%.*s", (int)(length < sizeof word ? length : sizeof word), text);
-    char *end;
-    errno = 0;
-    bool is_hexadecimal = word[0] == '0' && tolower((unsigned char)word[1]) == 'x';
-    uint64_t number = strtoull(word, &end, is_hexadecimal ? 16 : 10);
-    return end == word || *end || errno ? name_hash(word) : (int64_t)number;
-}
-
 bool policy_static_ordering(int64_t *engines, size_t *count)
 {
     const char *list = setting("HIPDNN_HEUR_FALLBACK_ENGINE_ORDER");
@@ -121,11 +94,8 @@ bool policy_static_ordering(int64_t *engines, size_t *count)
         return true;
     }
     size_t kept = 0;
-    while (*list) {
-        size_t length = strcspn(list, ",");
-        kept += move_forward(engines, kept, *count, parse_engine(list, length));
-        list += length + (list[length] == ',');
-    }
+    for (int64_t id; next_id(&list, &id);)
+        kept += move_forward(engines, kept, *count, id);
     if (kept > 0)
         *count = kept;
     return kept > 0;

@@ -27,6 +27,7 @@ typedef struct {
 } provider;
 
 struct HipdnnEnginePluginHandle {
+    const provider *provider;
     const device *device;
 };
 
@@ -43,22 +44,17 @@ static plugin_status out_of_memory(void)
     return HIPDNN_PLUGIN_STATUS_ALLOC_FAILED;
 }
 
-static bridge_bytes text_bytes(const char *text)
+static byte_span text_bytes(const char *text)
 {
-    return (bridge_bytes){text, strlen(text)};
-}
-
-static bridge_bytes data_bytes(const plugin_data *data)
-{
-    return (bridge_bytes){data->ptr, data->size};
+    return (byte_span){text, strlen(text)};
 }
 
 /* Calls function(provider path, device name, subject, detail). */
-static plugin_status ask(const provider *self, plugin_handle handle, const char *function,
-                         bridge_bytes subject, bridge_bytes detail, bridge_bytes *answer)
+static plugin_status ask(plugin_handle handle, const char *function, byte_span subject,
+                         byte_span detail, byte_span *answer)
 {
-    const bridge_bytes arguments[] = {text_bytes(self->path), text_bytes(handle->device->name),
-                                      subject, detail};
+    const byte_span arguments[] = {text_bytes(handle->provider->path),
+                                   text_bytes(handle->device->name), subject, detail};
     return bridge_call(function, arguments, COUNT_OF(arguments), answer, message);
 }
 
@@ -71,10 +67,9 @@ static void unload(void *opaque)
     free(self);
 }
 
-static const char *last_message(void *self)
+static void last_message(const char **text)
 {
-    (void)self;
-    return message;
+    *text = message;
 }
 
 static plugin_status engine_ids(void *opaque, int64_t *ids, uint32_t capacity, uint32_t *count)
@@ -86,101 +81,80 @@ static plugin_status engine_ids(void *opaque, int64_t *ids, uint32_t capacity, u
     return SUCCESS;
 }
 
-static plugin_status engine_name(void *opaque, int64_t id, const char **name)
+static const char *engine_name(void *opaque, int64_t id)
 {
     const provider *self = opaque;
-    for (uint32_t i = 0; i < self->engine_count; i++) {
-        if (name_hash(self->engine_names[i]) == id) {
-            *name = self->engine_names[i];
-            return SUCCESS;
-        }
-    }
-    player_fail(message, "no engine of this provider has that id");
-    return HIPDNN_PLUGIN_STATUS_INVALID_VALUE;
+    for (uint32_t i = 0; i < self->engine_count; i++)
+        if (name_hash(self->engine_names[i]) == id)
+            return self->engine_names[i];
+    return NULL;
 }
 
 static plugin_status create(void *self, const device *on, plugin_handle *handle)
 {
-    (void)self;
     *handle = allocate(1, sizeof **handle);
     if (!*handle)
         return out_of_memory();
+    (*handle)->provider = self;
     (*handle)->device = on;
     return SUCCESS;
 }
 
-static plugin_status destroy(void *self, plugin_handle handle)
+static plugin_status destroy(plugin_handle handle)
 {
-    (void)self;
     free(handle);
     return SUCCESS;
 }
 
-/* Each execute is given its stream. */
-static plugin_status set_stream(void *self, plugin_handle handle, hipStream_t stream)
+static plugin_status applicable_ids(plugin_handle handle, const byte_span *graph, int64_t *ids,
+                                    uint32_t capacity, uint32_t *count)
 {
-    (void)self;
-    (void)handle;
-    (void)stream;
-    return SUCCESS;
-}
-
-static plugin_status applicable_ids(void *self, plugin_handle handle, const plugin_data *graph,
-                                    int64_t *ids, uint32_t capacity, uint32_t *count)
-{
-    bridge_bytes answer;
-    plugin_status status =
-        ask(self, handle, HOST "applicable_engines", data_bytes(graph), text_bytes(""), &answer);
+    byte_span answer;
+    plugin_status status = ask(handle, HOST "applicable_engines", *graph, text_bytes(""), &answer);
     if (status == SUCCESS) {
         *count = (uint32_t)(answer.size / sizeof *ids);
-        memcpy(ids, answer.data, (*count < capacity ? *count : capacity) * sizeof *ids);
-        free((void *)answer.data);
+        memcpy(ids, answer.ptr, (*count < capacity ? *count : capacity) * sizeof *ids);
+        free((void *)answer.ptr);
     }
     return status;
 }
 
-static plugin_status decline_reason(void *self, plugin_handle handle, int64_t id,
-                                    const plugin_data *graph, const char **reason)
+static plugin_status decline_reason(plugin_handle handle, int64_t id, const byte_span *graph,
+                                    const char **reason)
 {
-    bridge_bytes answer;
-    plugin_status status = ask(self, handle, HOST "decline_reason", data_bytes(graph),
-                               (bridge_bytes){&id, sizeof id}, &answer);
+    byte_span answer;
+    plugin_status status =
+        ask(handle, HOST "decline_reason", *graph, (byte_span){&id, sizeof id}, &answer);
     if (status == SUCCESS) {
-        snprintf(message, sizeof message, "%s", (const char *)answer.data);
-        free((void *)answer.data);
+        snprintf(message, sizeof message, "%s", (const char *)answer.ptr);
+        free((void *)answer.ptr);
         *reason = message;
     }
     return status;
 }
 
-static plugin_status engine_details(void *self, plugin_handle handle, int64_t id,
-                                    const plugin_data *graph, plugin_data *details)
+static plugin_status engine_details(plugin_handle handle, int64_t id, const byte_span *graph,
+                                    byte_span *details)
 {
-    bridge_bytes answer = {0};
-    plugin_status status = ask(self, handle, HOST "engine_details", data_bytes(graph),
-                               (bridge_bytes){&id, sizeof id}, &answer);
-    *details = (plugin_data){answer.data, answer.size};
-    return status;
+    return ask(handle, HOST "engine_details", *graph, (byte_span){&id, sizeof id}, details);
 }
 
-static plugin_status destroy_details(void *self, plugin_handle handle, plugin_data *details)
+static plugin_status destroy_details(plugin_handle handle, byte_span *details)
 {
-    (void)self;
     (void)handle;
     free((void *)details->ptr);
-    *details = (plugin_data){NULL, 0};
+    *details = (byte_span){NULL, 0};
     return SUCCESS;
 }
 
-static plugin_status workspace_size(void *self, plugin_handle handle, const plugin_data *config,
-                                    const plugin_data *graph, size_t *size)
+static plugin_status workspace_size(plugin_handle handle, const byte_span *config,
+                                    const byte_span *graph, size_t *size)
 {
-    bridge_bytes answer;
-    plugin_status status =
-        ask(self, handle, HOST "workspace_bytes", data_bytes(graph), data_bytes(config), &answer);
+    byte_span answer;
+    plugin_status status = ask(handle, HOST "workspace_bytes", *graph, *config, &answer);
     if (status == SUCCESS) {
-        memcpy(size, answer.data, sizeof *size);
-        free((void *)answer.data);
+        memcpy(size, answer.ptr, sizeof *size);
+        free((void *)answer.ptr);
     }
     return status;
 }
@@ -190,12 +164,11 @@ static void release_python_plan(int64_t number)
 {
     char ignored[ERROR_SIZE];
     if (number)
-        bridge_call(HOST "release_plan", &(bridge_bytes){&number, sizeof number}, 1, NULL, ignored);
+        bridge_call(HOST "release_plan", &(byte_span){&number, sizeof number}, 1, NULL, ignored);
 }
 
-static plugin_status destroy_context(void *self, plugin_handle handle, plugin_context context)
+static plugin_status destroy_context(plugin_handle handle, plugin_context context)
 {
-    (void)self;
     (void)handle;
     release_python_plan(context->python_plan);
     program_destroy(context->program);
@@ -203,7 +176,7 @@ static plugin_status destroy_context(void *self, plugin_handle handle, plugin_co
     return SUCCESS;
 }
 
-static plugin_status load_context(const device *on, bridge_bytes encoded, int64_t python_plan,
+static plugin_status load_context(const device *on, byte_span encoded, int64_t python_plan,
                                   plugin_context *context)
 {
     plugin_context made = allocate(1, sizeof *made);
@@ -220,77 +193,70 @@ static plugin_status load_context(const device *on, bridge_bytes encoded, int64_
 }
 
 /* The host answers with the number of a Python plan, then the encoded program. */
-static plugin_status build(void *self, plugin_handle handle, const char *function,
-                           bridge_bytes subject, bridge_bytes detail, plugin_context *context)
+static plugin_status build(plugin_handle handle, const char *function, byte_span subject,
+                           byte_span detail, plugin_context *context)
 {
-    bridge_bytes answer;
-    plugin_status status = ask(self, handle, function, subject, detail, &answer);
+    byte_span answer;
+    plugin_status status = ask(handle, function, subject, detail, &answer);
     if (status != SUCCESS)
         return status;
-    const int64_t *words = answer.data;
-    bridge_bytes encoded = {words + 1, answer.size - sizeof *words};
+    const int64_t *words = answer.ptr;
+    byte_span encoded = {words + 1, answer.size - sizeof *words};
     status = load_context(handle->device, encoded, words[0], context);
-    free((void *)answer.data);
+    free((void *)answer.ptr);
     return status;
 }
 
-static plugin_status create_context(void *self, plugin_handle handle, const plugin_data *config,
-                                    const plugin_data *graph, plugin_context *context)
+static plugin_status create_context(plugin_handle handle, const byte_span *config,
+                                    const byte_span *graph, plugin_context *context)
 {
-    return build(self, handle, HOST "build_plan", data_bytes(graph), data_bytes(config), context);
+    return build(handle, HOST "build_plan", *graph, *config, context);
 }
 
-static plugin_status deserialize_context(void *self, plugin_handle handle, const plugin_data *bytes,
+static plugin_status deserialize_context(plugin_handle handle, const byte_span *bytes,
                                          plugin_context *context)
 {
     plugin_context saved;
-    plugin_status status = load_context(handle->device, data_bytes(bytes), 0, &saved);
+    plugin_status status = load_context(handle->device, *bytes, 0, &saved);
     if (status != SUCCESS)
         return status;
-    bridge_bytes recipe = program_recipe(saved->program);
+    byte_span recipe = program_recipe(saved->program);
     if (recipe.size == 0) {
         *context = saved;
         return SUCCESS;
     }
     size_t room = program_workspace_bytes(saved->program);
-    status = build(self, handle, HOST "rebuild_plan", recipe, (bridge_bytes){&room, sizeof room},
-                   context);
-    destroy_context(self, handle, saved);
+    status = build(handle, HOST "rebuild_plan", recipe, (byte_span){&room, sizeof room}, context);
+    destroy_context(handle, saved);
     return status;
 }
 
-static plugin_status serialize_context(void *self, plugin_handle handle, plugin_context context,
-                                       plugin_data *bytes)
+static plugin_status serialize_context(plugin_handle handle, plugin_context context,
+                                       byte_span *bytes)
 {
-    (void)self;
     (void)handle;
-    bridge_bytes encoded = program_encoded(context->program);
-    *bytes = (plugin_data){encoded.data, encoded.size};
+    *bytes = program_encoded(context->program);
     return SUCCESS;
 }
 
 /* The bytes are the program's own. */
-static plugin_status destroy_serialized(void *self, plugin_handle handle, plugin_data *bytes)
+static plugin_status destroy_serialized(plugin_handle handle, byte_span *bytes)
 {
-    (void)self;
     (void)handle;
-    *bytes = (plugin_data){NULL, 0};
+    *bytes = (byte_span){NULL, 0};
     return SUCCESS;
 }
 
-static plugin_status context_workspace_size(void *self, plugin_handle handle,
-                                            plugin_context context, size_t *size)
+static plugin_status context_workspace_size(plugin_handle handle, plugin_context context,
+                                            size_t *size)
 {
-    (void)self;
     (void)handle;
     *size = program_workspace_bytes(context->program);
     return SUCCESS;
 }
 
-static plugin_status plan_report(void *self, plugin_handle handle, plugin_context context,
-                                 const char **report)
+static plugin_status plan_report(plugin_handle handle, plugin_context context, const char **report)
 {
-    (void)self;
     (void)handle;
     *report = program_report(context->program);
     return SUCCESS;
@@ -302,19 +268,17 @@ static plugin_status execute_in_python(void *opaque, const execution *call, byte
     plugin_context context = opaque;
     const int64_t head[] = {context->python_plan, (intptr_t)call->workspace,
                             (intptr_t)call->stream};
-    const bridge_bytes arguments[] = {{head, sizeof head}, frame};
+    const byte_span arguments[] = {{head, sizeof head}, frame};
     return bridge_call(HOST "execute_plan", arguments, COUNT_OF(arguments), NULL, error);
 }
 
-static plugin_status execute(void *self, plugin_handle handle, plugin_context context,
-                             void *workspace, const hipdnnPluginDeviceBuffer_t *buffers,
-                             uint32_t count, const pyhipdnnOverrides_t *overrides,
-                             hipStream_t stream)
+static plugin_status execute(plugin_handle handle, plugin_context context, void *workspace,
+                             const hipdnnPluginDeviceBuffer_t *buffers, uint32_t count,
+                             const pyhipdnnOverrides_t *overrides, hipStream_t stream)
 {
-    (void)self;
+    (void)handle;
     const execution call = {stream, workspace, buffers, count, overrides};
-    return program_execute(context->program, handle->device, &call, execute_in_python, context,
-                           message);
+    return program_execute(context->program, &call, execute_in_python, context, message);
 }
 
 /* Copies the rest of the manifest's line, if the file has one. */
@@ -367,7 +331,7 @@ static bool parse_manifest(provider *self, struct engine_plugin *plugin, char *e
         } else if (!strcmp(key, "rank")) {
             char *end;
             long rank = strtol(value, &end, 10);
-            is_valid = is_valid && !*end && rank >= 0 && rank <= BRIDGE_RANK_LAST_RESORT;
+            is_valid = is_valid && !*end && rank >= 0 && rank <= LAST_RANK;
             plugin->rank = (int)rank;
         } else if (!strcmp(key, "version")) {
             plugin->version = value;
@@ -386,7 +350,7 @@ static bool describe(provider *self, const char *path, struct engine_plugin *plu
     const char *slash = strrchr(path, '/');
     const char *name = !is_file ? path + strlen(ENTRY_POINT_PREFIX) : slash ? slash + 1 : path;
     const char *suffix = is_file ? strrchr(name, '.') : NULL;
-    self->path = copy_bytes(path, strlen(path));
+    self->path = copy_text(path);
     self->name = copy_bytes(name, suffix ? (size_t)(suffix - name) : strlen(name));
     if (!self->path || !self->name)
         return player_fail(error, "out of memory");
@@ -394,11 +358,11 @@ static bool describe(provider *self, const char *path, struct engine_plugin *plu
     if (is_file && !read_manifest(self, error))
         return false;
     if (!self->manifest) {
-        bridge_bytes argument = text_bytes(path);
-        bridge_bytes answer;
+        byte_span argument = text_bytes(path);
+        byte_span answer;
         if (bridge_call(HOST "describe_provider", &argument, 1, &answer, error) != SUCCESS)
             return false;
-        self->manifest = (char *)answer.data;
+        self->manifest = (char *)answer.ptr;
     }
     return parse_manifest(self, plugin, error);
 }
@@ -418,7 +382,6 @@ bool bridge_open(const char *path, struct engine_plugin *plugin, char *error)
         .engine_ids = engine_ids,
         .create = create,
         .destroy = destroy,
-        .set_stream = set_stream,
         .applicable_ids = applicable_ids,
         .engine_details = engine_details,
         .destroy_details = destroy_details,
@@ -427,7 +390,6 @@ bool bridge_open(const char *path, struct engine_plugin *plugin, char *error)
         .destroy_context = destroy_context,
         .context_workspace_size = context_workspace_size,
         .execute_on_stream = execute,
-        .takes_overrides = true,
         .checks_buffers = true,
         .engine_name = engine_name,
         .serialize_context = serialize_context,

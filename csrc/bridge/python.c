@@ -188,7 +188,7 @@ static bool initialize(void *library, const char *executable, char *error)
     /* With UTF-8 mode on, decoding does not depend on the C program's locale. */
     *utf8_mode = 1;
     wchar_t *program = decode(executable, NULL);
-    char *locale = format_text("%s", setlocale(LC_CTYPE, NULL));
+    char *locale = copy_text(setlocale(LC_CTYPE, NULL));
     if (!program || !locale) {
         free(locale);
         return player_fail(error, "out of memory");
@@ -280,14 +280,14 @@ static object *find_dispatch(void)
     return atomic_load(&dispatch);
 }
 
-static object *call_dispatch(const char *function, const bridge_bytes *arguments, size_t count)
+static object *call_dispatch(const char *function, const byte_span *arguments, size_t count)
 {
     object *callee = find_dispatch();
     /* The first null ends the argument list. */
     object *given[1 + MAX_ARGUMENTS] = {NULL};
     given[0] = callee ? python.new_bytes(function, (ptrdiff_t)strlen(function)) : NULL;
     for (size_t i = 0; i < count && given[i]; i++)
-        given[i + 1] = python.new_bytes(arguments[i].data, (ptrdiff_t)arguments[i].size);
+        given[i + 1] = python.new_bytes(arguments[i].ptr, (ptrdiff_t)arguments[i].size);
     object *reply =
         given[count] ? python.call(callee, given[0], given[1], given[2], given[3], given[4], NULL)
                      : NULL;
@@ -297,7 +297,7 @@ static object *call_dispatch(const char *function, const bridge_bytes *arguments
 }
 
 /* A reply is a status byte, then the result or the message. */
-static hipdnnPluginStatus_t read_reply(object *reply, bridge_bytes *result, char *error)
+static hipdnnPluginStatus_t read_reply(object *reply, byte_span *result, char *error)
 {
     char *data;
     ptrdiff_t size;
@@ -311,8 +311,8 @@ static hipdnnPluginStatus_t read_reply(object *reply, bridge_bytes *result, char
     if (status != HIPDNN_PLUGIN_STATUS_SUCCESS) {
         player_fail(error, "%s", data + 1);
     } else if (result) {
-        *result = (bridge_bytes){copy_bytes(data + 1, (size_t)size - 1), (size_t)size - 1};
-        if (!result->data) {
+        *result = (byte_span){copy_bytes(data + 1, (size_t)size - 1), (size_t)size - 1};
+        if (!result->ptr) {
             player_fail(error, "out of memory");
             status = HIPDNN_PLUGIN_STATUS_ALLOC_FAILED;
         }
@@ -320,8 +320,8 @@ static hipdnnPluginStatus_t read_reply(object *reply, bridge_bytes *result, char
     return (hipdnnPluginStatus_t)status;
 }
 
-hipdnnPluginStatus_t bridge_call(const char *function, const bridge_bytes *arguments, size_t count,
-                                 bridge_bytes *result, char *error)
+hipdnnPluginStatus_t bridge_call(const char *function, const byte_span *arguments, size_t count,
+                                 byte_span *result, char *error)
 {
     if (!reach_interpreter(error))
         return HIPDNN_PLUGIN_STATUS_NOT_INITIALIZED;

@@ -1,4 +1,5 @@
 /* The CPU as a device. Its work is done when the call returns, so there is nothing to wait for. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,6 +63,11 @@ static bool describe(device *self, char *error)
     return true;
 }
 
+static bool succeeded(int result, const char *action, char *error)
+{
+    return result == 0 || player_fail(error, "%s failed: %s", action, strerror(result));
+}
+
 static bool enter(const device *self, device_scope *scope, char *error)
 {
     (void)self;
@@ -87,39 +93,50 @@ static bool launch(const kernel *entry, const uint32_t grid[3], void **parameter
     return cpu_pool_run(function, parameters, grid[0], error);
 }
 
-static bool synchronize(char *error)
+static int synchronize(void)
 {
-    (void)error;
-    return true;
+    return 0;
 }
 
-static bool event_create(void **event, char *error)
+static int event_create(void **event, unsigned flags)
 {
+    (void)flags;
     *event = allocate(1, sizeof(struct timespec));
-    return *event || player_fail(error, "out of memory");
+    return *event ? 0 : ENOMEM;
 }
 
-static bool event_record(void *event, void *stream, char *error)
+static int event_record(void *event, void *stream)
 {
     (void)stream;
-    return clock_gettime(CLOCK_MONOTONIC, event) == 0 ||
-           player_fail(error, "cannot read the clock");
+    return clock_gettime(CLOCK_MONOTONIC, event) == 0 ? 0 : errno;
 }
 
-static bool event_elapsed(void *start, void *stop, float *milliseconds, char *error)
+static int event_wait(void *event)
 {
-    (void)error;
+    (void)event;
+    return 0;
+}
+
+static int event_elapsed(float *milliseconds, void *start, void *stop)
+{
     const struct timespec *first = start;
     const struct timespec *last = stop;
     *milliseconds = (float)((double)(last->tv_sec - first->tv_sec) * 1e3 +
                             (double)(last->tv_nsec - first->tv_nsec) * 1e-6);
-    return true;
+    return 0;
 }
 
-const device_runtime cpu_runtime = {
+static int event_destroy(void *event)
+{
+    free(event);
+    return 0;
+}
+
+device_runtime cpu_runtime = {
     .start = start,
     .current_ordinal = current_ordinal,
     .describe = describe,
+    .succeeded = succeeded,
     .enter = enter,
     .leave = leave,
     .load_module = cpu_image_load,
@@ -129,7 +146,8 @@ const device_runtime cpu_runtime = {
     .synchronize = synchronize,
     .event_create = event_create,
     .event_record = event_record,
+    .event_wait = event_wait,
     .event_elapsed = event_elapsed,
-    .event_destroy = free,
+    .event_destroy = event_destroy,
     .max_grid = {INT32_MAX, INT32_MAX, INT32_MAX},
 };

@@ -87,7 +87,7 @@ bool cpu_image_find(const device *self, void *module, kernel *entry, char *error
     return true;
 }
 
-void cpu_image_unload(void *module)
+int cpu_image_unload(void *module)
 {
-    munmap(module, ((const image_header *)module)->size);
+    return munmap(module, ((const image_header *)module)->size) == 0 ? 0 : errno;
 }

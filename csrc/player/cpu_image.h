@@ -5,4 +5,4 @@
 
 bool cpu_image_load(const void *image, size_t size, void **module, char *error);
 bool cpu_image_find(const device *self, void *module, kernel *entry, char *error);
-void cpu_image_unload(void *module);
+int cpu_image_unload(void *module);

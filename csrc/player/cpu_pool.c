@@ -133,9 +133,9 @@ static int allowed_cores(void)
 bool cpu_pool_size(int *count, char *error)
 {
     if (!pool.thread_count) {
-        const char *text = getenv("HIPDNN_NUM_THREADS");
+        const char *text = setting("HIPDNN_NUM_THREADS");
         char *end = NULL;
-        long wanted = text && *text ? strtol(text, &end, 10) : allowed_cores();
+        long wanted = text ? strtol(text, &end, 10) : allowed_cores();
         if ((end && *end) || wanted < 1 || wanted > MOST_THREADS) {
             return player_fail(error, "HIPDNN_NUM_THREADS is '%.40s', not a number from 1 to %d",
                                text, MOST_THREADS);

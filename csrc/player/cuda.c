@@ -21,10 +21,8 @@ static struct {
     int (*get_current)(void **context);
     int (*set_current)(void *context);
     int (*context_device)(int *handle);
-    int (*synchronize)(void);
     int (*module_load)(void **module, const void *image);
     int (*module_function)(void **function, void *module, const char *name);
-    int (*module_unload)(void *module);
     int (*function_attribute)(int *value, int attribute, void *function);
     int (*function_set_attribute)(void *function, int attribute, int value);
     int (*function_set_cache)(void *function, int preference);
@@ -34,11 +32,6 @@ static struct {
                              const uint64_t *sizes, const uint64_t *outer_stride_bytes,
                              const uint32_t *box, const uint32_t *element_steps, int interleave,
                              int swizzle, int promotion, int fill);
-    int (*event_create)(void **event, unsigned flags);
-    int (*event_record)(void *event, void *stream);
-    int (*event_synchronize)(void *event);
-    int (*event_elapsed)(float *milliseconds, void *start, void *stop);
-    int (*event_destroy)(void *event);
 } driver;
 
 static const library_symbol symbols[] = {
@@ -54,20 +47,20 @@ static const library_symbol symbols[] = {
     {"cuCtxGetCurrent", &driver.get_current},
     {"cuCtxSetCurrent", &driver.set_current},
     {"cuCtxGetDevice", &driver.context_device},
-    {"cuCtxSynchronize", &driver.synchronize},
+    {"cuCtxSynchronize", &cuda_runtime.synchronize},
     {"cuModuleLoadData", &driver.module_load},
     {"cuModuleGetFunction", &driver.module_function},
-    {"cuModuleUnload", &driver.module_unload},
+    {"cuModuleUnload", &cuda_runtime.unload_module},
     {"cuFuncGetAttribute", &driver.function_attribute},
     {"cuFuncSetAttribute", &driver.function_set_attribute},
     {"cuFuncSetCacheConfig", &driver.function_set_cache},
     {"cuLaunchKernelEx", &driver.launch},
     {"cuTensorMapEncodeTiled", &driver.encode_tensor_map},
-    {"cuEventCreate", &driver.event_create},
-    {"cuEventRecord", &driver.event_record},
-    {"cuEventSynchronize", &driver.event_synchronize},
-    {"cuEventElapsedTime", &driver.event_elapsed},
-    {"cuEventDestroy_v2", &driver.event_destroy},
+    {"cuEventCreate", &cuda_runtime.event_create},
+    {"cuEventRecord", &cuda_runtime.event_record},
+    {"cuEventSynchronize", &cuda_runtime.event_wait},
+    {"cuEventElapsedTime", &cuda_runtime.event_elapsed},
+    {"cuEventDestroy_v2", &cuda_runtime.event_destroy},
 };
 
 static const char *library_path;
@@ -195,11 +188,6 @@ static bool find_function(const device *self, void *module, kernel *entry, char 
     return succeeded(result, "loading the function", error);
 }
 
-static void unload_module(void *module)
-{
-    driver.module_unload(module);
-}
-
 static bool launch(const kernel *entry, const uint32_t grid[3], void **parameters,
                    bool starts_early, void *stream, char *error)
 {
@@ -217,11 +205,6 @@ static bool launch(const kernel *entry, const uint32_t grid[3], void **parameter
                      error);
 }
 
-static bool synchronize(char *error)
-{
-    return succeeded(driver.synchronize(), "waiting for the GPU", error);
-}
-
 static bool encode_tensor_map(const boxed_tensor *tensor, tensor_map *map, char *error)
 {
     static const int types[9] = {
@@ -234,42 +217,16 @@ static bool encode_tensor_map(const boxed_tensor *tensor, tensor_map *map, char 
     return succeeded(result, "encoding a tensor map", error);
 }
 
-static bool event_create(void **event, char *error)
-{
-    return succeeded(driver.event_create(event, 0), "creating an event", error);
-}
-
-static bool event_record(void *event, void *stream, char *error)
-{
-    return succeeded(driver.event_record(event, stream), "recording an event", error);
-}
-
-static bool event_elapsed(void *start, void *stop, float *milliseconds, char *error)
-{
-    return succeeded(driver.event_synchronize(stop), "waiting for an event", error) &&
-           succeeded(driver.event_elapsed(milliseconds, start, stop), "timing events", error);
-}
-
-static void event_destroy(void *event)
-{
-    driver.event_destroy(event);
-}
-
-const device_runtime cuda_runtime = {
+device_runtime cuda_runtime = {
     .start = start,
     .current_ordinal = current_ordinal,
     .describe = describe,
+    .succeeded = succeeded,
     .enter = enter,
     .leave = leave,
     .load_module = load_module,
     .find_function = find_function,
-    .unload_module = unload_module,
     .launch = launch,
-    .synchronize = synchronize,
     .encode_tensor_map = encode_tensor_map,
-    .event_create = event_create,
-    .event_record = event_record,
-    .event_elapsed = event_elapsed,
-    .event_destroy = event_destroy,
     .max_grid = {INT32_MAX, 65535, 65535},
 };

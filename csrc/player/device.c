@@ -36,8 +36,7 @@ typedef struct known_device {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static known_device *known;
 static family *default_family;
-/* The kinds whose runtime had started before a fork. Written only while the child has one thread.
- */
+/* The kinds whose runtime had started before a fork. Written while the child has one thread. */
 static unsigned inherited_kinds;
 
 static void before_fork(void)
@@ -113,18 +112,15 @@ const char *device_kind_name(device_kind kind)
 unsigned device_kinds_parse(const char *names)
 {
     unsigned kinds = 0;
-    for (;;) {
-        names += strspn(names, " ");
-        size_t length = strcspn(names, ", ");
+    do {
+        size_t length = strcspn(names, ",");
         const family *found = family_named(names, length);
         if (!found)
             return 0;
         kinds |= found->kind;
-        names += length + strspn(names + length, " ");
-        if (*names != ',')
-            return *names ? 0 : kinds;
-        names++;
-    }
+        names += length;
+    } while (*names++ == ',');
+    return kinds;
 }
 
 static runtime_state start(family *of, char *error)
@@ -244,11 +240,10 @@ const device *device_open(const char *request, char *error)
     const char *origin = "device";
     if (!request || !*request) {
         origin = "HIPDNN_DEVICE";
-        request = getenv(origin);
+        request = setting(origin);
     }
     pthread_mutex_lock(&lock);
-    const device *found =
-        request && *request ? open_named(request, origin, error) : open_default(error);
+    const device *found = request ? open_named(request, origin, error) : open_default(error);
     pthread_mutex_unlock(&lock);
     return found;
 }
@@ -295,35 +290,46 @@ bool device_enter(const device *self, device_scope *scope, char *error)
     return self->runtime->enter(self, scope, error);
 }
 
-/* The body of a function that makes one runtime call with `self` current. */
-#define RETURN_ON_DEVICE(call)                                                                     \
-    device_scope scope;                                                                            \
-    if (!device_enter(self, &scope, error)) {                                                      \
-        return false;                                                                              \
-    }                                                                                              \
-    bool succeeded = self->runtime->call;                                                          \
-    self->runtime->leave(&scope);                                                                  \
-    return succeeded
+/* Leaves the device after one call of its runtime, and judges that call's result. */
+static bool finish(const device *self, const device_scope *scope, int result, const char *action,
+                   char *error)
+{
+    self->runtime->leave(scope);
+    return self->runtime->succeeded(result, action, error);
+}
 
 bool device_synchronize(const device *self, char *error)
 {
-    RETURN_ON_DEVICE(synchronize(error));
+    device_scope scope;
+    return device_enter(self, &scope, error) &&
+           finish(self, &scope, self->runtime->synchronize(), "waiting for the device", error);
 }
 
 bool device_event_create(const device *self, void **event, char *error)
 {
-    RETURN_ON_DEVICE(event_create(event, error));
+    device_scope scope;
+    return device_enter(self, &scope, error) &&
+           finish(self, &scope, self->runtime->event_create(event, 0), "creating an event", error);
 }
 
 bool device_event_record(const device *self, void *event, void *stream, char *error)
 {
-    RETURN_ON_DEVICE(event_record(event, stream, error));
+    device_scope scope;
+    return device_enter(self, &scope, error) &&
+           finish(self, &scope, self->runtime->event_record(event, stream), "recording an event",
+                  error);
 }
 
 bool device_event_elapsed(const device *self, void *start, void *stop, float *milliseconds,
                           char *error)
 {
-    RETURN_ON_DEVICE(event_elapsed(start, stop, milliseconds, error));
+    device_scope scope;
+    if (!device_enter(self, &scope, error))
+        return false;
+    int result = self->runtime->event_wait(stop);
+    if (result == 0)
+        result = self->runtime->event_elapsed(milliseconds, start, stop);
+    return finish(self, &scope, result, "timing events", error);
 }
 
 void device_event_destroy(const device *self, void *event)

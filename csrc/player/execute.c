@@ -38,7 +38,7 @@ static bool apply(value_operator operation, int64_t left, int64_t right, int64_t
     case VALUE_DIVISION_SHIFT:
         *result = division_shift(left);
         return left > 0;
-    default: {
+    default: { /* VALUE_DIVISION_MULTIPLIER */
         if (left <= 0)
             return false;
         __extension__ unsigned __int128 excess =
@@ -259,7 +259,7 @@ static bool play(const program *self, const program_launch *launch, const execut
                 return false;
             parameters[i] = next_map++;
             break;
-        default:
+        default: /* ARGUMENT_HOST_SCALAR */
             computed[i] = 0;
             memcpy(&computed[i], (void *)(intptr_t)addresses[argument->operand], argument->size);
             parameters[i] = &computed[i];
@@ -297,14 +297,9 @@ static hipdnnPluginStatus_t run(const program *self, const execution *call, int6
     return status;
 }
 
-hipdnnPluginStatus_t program_execute(program *self, const device *on, const execution *call,
+hipdnnPluginStatus_t program_execute(program *self, const execution *call,
                                      program_delegate delegate, void *user, char *error)
 {
-    if (on != self->device) {
-        player_fail(error, "the plan belongs to device '%s', and the handle to '%s'",
-                    self->device->name, on->name);
-        return HIPDNN_PLUGIN_STATUS_BAD_PARAM;
-    }
     if (program_frame_words(self) <= PROGRAM_STACK_WORDS) {
         int64_t frame[PROGRAM_STACK_WORDS];
         return run(self, call, frame, delegate, user, error);

@@ -16,18 +16,11 @@ static struct {
     int (*get_device)(int *ordinal);
     int (*set_device)(int ordinal);
     int (*properties)(hip_properties *properties, int ordinal);
-    int (*synchronize)(void);
     int (*module_load)(void **module, const void *image);
     int (*module_function)(void **function, void *module, const char *name);
-    int (*module_unload)(void *module);
     int (*launch)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                   void *stream, void **parameters, void **extra);
-    int (*event_create)(void **event);
-    int (*event_record)(void *event, void *stream);
-    int (*event_synchronize)(void *event);
-    int (*event_elapsed)(float *milliseconds, void *start, void *stop);
-    int (*event_destroy)(void *event);
 } hip;
 
 static const library_symbol symbols[] = {
@@ -37,16 +30,16 @@ static const library_symbol symbols[] = {
     {"hipGetDevice", &hip.get_device},
     {"hipSetDevice", &hip.set_device},
     {"hipGetDevicePropertiesR0600", &hip.properties},
-    {"hipDeviceSynchronize", &hip.synchronize},
+    {"hipDeviceSynchronize", &hip_runtime.synchronize},
     {"hipModuleLoadData", &hip.module_load},
     {"hipModuleGetFunction", &hip.module_function},
-    {"hipModuleUnload", &hip.module_unload},
+    {"hipModuleUnload", &hip_runtime.unload_module},
     {"hipModuleLaunchKernel", &hip.launch},
-    {"hipEventCreate", &hip.event_create},
-    {"hipEventRecord", &hip.event_record},
-    {"hipEventSynchronize", &hip.event_synchronize},
-    {"hipEventElapsedTime", &hip.event_elapsed},
-    {"hipEventDestroy", &hip.event_destroy},
+    {"hipEventCreateWithFlags", &hip_runtime.event_create},
+    {"hipEventRecord", &hip_runtime.event_record},
+    {"hipEventSynchronize", &hip_runtime.event_wait},
+    {"hipEventElapsedTime", &hip_runtime.event_elapsed},
+    {"hipEventDestroy", &hip_runtime.event_destroy},
 };
 
 static const char *library_path;
@@ -89,9 +82,9 @@ static void *open_runtime(void)
     snprintf(path, sizeof path, "%s/../../_rocm_sdk_core/lib/", library_folder());
     void *library = open_in(path);
     if (!library) {
-        const char *root = getenv("ROCM_PATH");
-        root = root && *root ? root : getenv("ROCM_HOME");
-        snprintf(path, sizeof path, "%s/lib/", root && *root ? root : "/opt/rocm");
+        const char *root = setting("ROCM_PATH");
+        root = root ? root : setting("ROCM_HOME");
+        snprintf(path, sizeof path, "%s/lib/", root ? root : "/opt/rocm");
         library = open_in(path);
     }
     return library ? library : open_in("");
@@ -166,11 +159,6 @@ static bool find_function(const device *self, void *module, kernel *entry, char 
     return succeeded(result, "loading the function", error);
 }
 
-static void unload_module(void *module)
-{
-    hip.module_unload(module);
-}
-
 static bool launch(const kernel *entry, const uint32_t grid[3], void **parameters,
                    bool starts_early, void *stream, char *error)
 {
@@ -180,46 +168,15 @@ static bool launch(const kernel *entry, const uint32_t grid[3], void **parameter
     return succeeded(result, "the launch", error);
 }
 
-static bool synchronize(char *error)
-{
-    return succeeded(hip.synchronize(), "waiting for the GPU", error);
-}
-
-static bool event_create(void **event, char *error)
-{
-    return succeeded(hip.event_create(event), "creating an event", error);
-}
-
-static bool event_record(void *event, void *stream, char *error)
-{
-    return succeeded(hip.event_record(event, stream), "recording an event", error);
-}
-
-static bool event_elapsed(void *start, void *stop, float *milliseconds, char *error)
-{
-    return succeeded(hip.event_synchronize(stop), "waiting for an event", error) &&
-           succeeded(hip.event_elapsed(milliseconds, start, stop), "timing events", error);
-}
-
-static void event_destroy(void *event)
-{
-    hip.event_destroy(event);
-}
-
-const device_runtime hip_runtime = {
+device_runtime hip_runtime = {
     .start = start,
     .current_ordinal = current_ordinal,
     .describe = describe,
+    .succeeded = succeeded,
     .enter = enter,
     .leave = leave,
     .load_module = load_module,
     .find_function = find_function,
-    .unload_module = unload_module,
     .launch = launch,
-    .synchronize = synchronize,
-    .event_create = event_create,
-    .event_record = event_record,
-    .event_elapsed = event_elapsed,
-    .event_destroy = event_destroy,
     .max_grid = {INT32_MAX, 65535, 65535},
 };

@@ -130,7 +130,7 @@ static void read_tensors(reader *in, program *self)
     for (size_t i = 0; i < self->tensor_count && !in->fault; i++) {
         program_tensor *tensor = &self->tensors[i];
         tensor->uid = read_word(in);
-        tensor->name = read_bytes(in).data;
+        tensor->name = read_bytes(in).ptr;
         tensor->alignment = read_below(in, INT64_MAX, "alignment");
         if (tensor->alignment == 0)
             reject(in, "alignment");
@@ -182,7 +182,7 @@ static void read_values(reader *in, program *self)
     self->guards = read_list(in, &self->guard_count, sizeof *self->guards);
     for (size_t i = 0; i < self->guard_count && !in->fault; i++) {
         self->guards[i].condition = read_below(in, self->value_count, "guard");
-        self->guards[i].message = read_bytes(in).data;
+        self->guards[i].message = read_bytes(in).ptr;
     }
 }
 
@@ -201,7 +201,7 @@ static void read_kernels(reader *in, program *self)
     for (size_t i = 0; i < self->kernel_count && !in->fault; i++) {
         program_kernel *entry = &self->kernels[i];
         entry->image = read_below(in, self->image_count, "image");
-        entry->kernel.symbol = read_bytes(in).data;
+        entry->kernel.symbol = read_bytes(in).ptr;
         entry->kernel.threads = (uint32_t)read_below(in, INT32_MAX, "thread count");
         entry->kernel.shared_bytes = (uint32_t)read_below(in, INT32_MAX, "shared memory size");
     }
@@ -303,7 +303,7 @@ static void read_program(reader *in, program *self)
     read_values(in, self);
     read_kernels(in, self);
     read_launches(in, self);
-    self->report = read_bytes(in).data;
+    self->report = read_bytes(in).ptr;
     if (in->at != in->end)
         reject(in, "length");
     if (program_frame_words(self) > PROGRAM_STACK_WORDS)
@@ -312,7 +312,7 @@ static void read_program(reader *in, program *self)
 
 static bool check_header(byte_span encoded, char *error)
 {
-    const unsigned char *bytes = encoded.data;
+    const unsigned char *bytes = encoded.ptr;
     if (encoded.size < HEADER_BYTES || memcmp(bytes, MAGIC, WORD) != 0)
         return player_fail(error, "the plan is not one that this engine wrote");
     reader in = {bytes + WORD, bytes + HEADER_BYTES, NULL, false};
@@ -344,7 +344,7 @@ static bool load_kernel(program *self, program_kernel *entry, char *error)
     }
     program_image *image = &self->images[entry->image];
     if (!image->module)
-        image->module = module_acquire(on, image->bytes.data, image->bytes.size, error);
+        image->module = module_acquire(on, image->bytes.ptr, image->bytes.size, error);
     return image->module && module_find_function(image->module, wanted, error);
 }
 
@@ -375,12 +375,12 @@ static hipdnnPluginStatus_t out_of_memory(char *error)
 
 static hipdnnPluginStatus_t fill(program *self, byte_span encoded, char *error)
 {
-    self->encoded = copy_bytes(encoded.data, encoded.size);
+    self->encoded = copy_bytes(encoded.ptr, encoded.size);
     if (!self->encoded)
         return out_of_memory(error);
     self->encoded_size = encoded.size;
     reader in = {self->encoded + HEADER_BYTES, self->encoded + encoded.size, NULL, false};
-    const char *arch = read_bytes(&in).data;
+    const char *arch = read_bytes(&in).ptr;
     if (!in.fault && strcmp(arch, self->device->arch) != 0) {
         player_fail(error, "the plan was built for %.40s, and device '%s' is %s", arch,
                     self->device->name, self->device->arch);

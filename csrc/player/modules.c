@@ -61,8 +61,7 @@ static void unload_oldest(const device *on)
         }
     }
     /* Their last launches may still be running. If waiting fails, they are left loaded. */
-    char error[ERROR_SIZE];
-    bool is_idle = on->runtime->synchronize(error);
+    bool is_idle = on->runtime->synchronize() == 0;
     while (doomed) {
         module *entry = doomed;
         doomed = entry->next;
@@ -104,10 +103,6 @@ static module *detach_or_load(const device *on, const void *image, size_t size, 
 
 module *module_acquire(const device *on, const void *image, size_t size, char *error)
 {
-    if (!on->runtime->load_module) {
-        player_fail(error, "device '%s' cannot load kernels", on->name);
-        return NULL;
-    }
     pthread_mutex_lock(&lock);
     module *entry = detach_or_load(on, image, size, error);
     if (entry) {

@@ -5,16 +5,10 @@
  */
 #pragma once
 
-#include <pyhipdnn.h>
-
+#include "backend/support.h"
 #include "player/device.h"
 
 typedef struct program program;
-
-typedef struct {
-    const void *data;
-    size_t size;
-} byte_span;
 
 /* The arguments of one execute, as the plugin ABI gives them. */
 typedef struct {
@@ -48,5 +42,5 @@ size_t program_workspace_bytes(const program *self);
 /* Checks the call (BAD_PARAM, with nothing launched), then launches. Threads may run one program at
  * once. Takes no lock and waits for nothing; it allocates only when threads collide on a program of
  * thousands of tensors. */
-hipdnnPluginStatus_t program_execute(program *self, const device *on, const execution *call,
+hipdnnPluginStatus_t program_execute(program *self, const execution *call,
                                      program_delegate delegate, void *user, char *error);

@@ -49,6 +49,9 @@ typedef struct device_runtime {
     /* Fills in the device whose kind and ordinal are set. */
     bool (*describe)(device *self, char *error);
 
+    /* Whether `result` is 0. If not, says that `action` failed, and what the code means. */
+    bool (*succeeded)(int result, const char *action, char *error);
+
     /* Every call below is made between these two, which make the device current on this thread. */
     bool (*enter)(const device *self, device_scope *scope, char *error);
     void (*leave)(const device_scope *scope);
@@ -56,23 +59,26 @@ typedef struct device_runtime {
     /* `image` is 16-byte aligned, is followed by a NUL, and outlives the module. */
     bool (*load_module)(const void *image, size_t size, void **module, char *error);
     bool (*find_function)(const device *self, void *module, kernel *entry, char *error);
-    void (*unload_module)(void *module);
     /* `parameters[i]` points to the bytes of parameter i. No extent of `grid` is 0. */
     bool (*launch)(const kernel *entry, const uint32_t grid[3], void **parameters,
                    bool starts_early, void *stream, char *error);
-    bool (*synchronize)(char *error);
     /* NULL where there is no such copy engine. Touches no device memory. */
     bool (*encode_tensor_map)(const boxed_tensor *tensor, tensor_map *map, char *error);
 
-    bool (*event_create)(void **event, char *error);
-    bool (*event_record)(void *event, void *stream, char *error);
-    bool (*event_elapsed)(void *start, void *stop, float *milliseconds, char *error);
-    void (*event_destroy)(void *event);
+    /* These give a result for `succeeded`. HIP and CUDA both have them with just these signatures,
+     * so `start` fills them from the library. */
+    int (*unload_module)(void *module);
+    int (*synchronize)(void);
+    int (*event_create)(void **event, unsigned flags);
+    int (*event_record)(void *event, void *stream);
+    int (*event_wait)(void *event);
+    int (*event_elapsed)(float *milliseconds, void *start, void *stop);
+    int (*event_destroy)(void *event);
 
     uint32_t max_grid[3];
 } device_runtime;
 
-extern const device_runtime cpu_runtime, cuda_runtime, hip_runtime;
+extern device_runtime cpu_runtime, cuda_runtime, hip_runtime;
 
 /* `enter`, after refusing an offline device or a GPU inherited through fork. */
 bool device_enter(const device *self, device_scope *scope, char *error);

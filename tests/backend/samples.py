@@ -3,6 +3,7 @@
 `python -m tests.backend.samples FOLDER` writes the fuzzers' first inputs.
 """
 
+import dataclasses
 import itertools
 import random
 import sys
@@ -12,7 +13,10 @@ from hipdnn_backend.descriptors import Engine, build_plan, lower, serialize_grap
 from hipdnn_backend.formats import wire
 from hipdnn_backend.model import OPERATIONS, SPELLINGS, TYPES, DataType, GraphSpec, TensorSpec
 from hipdnn_backend.model.operation import Int32
-from tests.backend.helpers import fixture_handle, read, relu_graph
+from hipdnn_plugin_sdk import launch
+from hipdnn_plugin_sdk.encoding import encode_program
+from hipdnn_plugin_sdk.sizes import OPERATORS, Symbol, apply
+from tests.backend.helpers import fixture_handle, read, relu_graph, scaled_graph
 
 
 class Sampler:
@@ -97,6 +101,32 @@ def sample_graph(table, seed):
     )
 
 
+def sample_programs():
+    """A launch list with each kind of value and argument, and a plan that Python would run."""
+    graph = dataclasses.replace(scaled_graph(), is_override_shape_enabled=True)
+    x, factor, y = 1, 2, 3
+    rows, stride = Symbol("dim", x, 0, 2), Symbol("stride", x, 0, 3)
+    arguments = (
+        launch.Pointer(y),
+        launch.Workspace(16),
+        launch.Constant(b"abc"),
+        launch.HostScalar(factor, 4),
+        launch.TensorMap(launch.Pointer(x), 0, 4, (rows, 3), (stride, 1), (1, 2), 0),
+        *(launch.Integer(apply(operator, rows, stride)) for operator in sorted(OPERATORS)),
+    )
+    kernel = launch.Kernel(b"code", "all", 64, 128)
+    launches = (
+        launch.Launch(kernel, (rows, 2, 1), arguments),
+        launch.Launch(kernel, (1, 1, 1), arguments[:2], True),
+    )
+    guards = (launch.Guard(apply("le", 3, stride), "rows overlap"),)
+    programs = {
+        "list": encode_program(launch.LaunchList(launches, 32, 16, guards), graph),
+        "recipe": encode_program(launch.LaunchList(()), graph, b"recipe"),
+    }
+    return {name: program.bind(graph, "gfx942") for name, program in programs.items()}
+
+
 def write_corpus(folder):
     graphs = {table: wire.write_graph(sample_graph(table, 0)) for table in OPERATIONS}
     handle = fixture_handle("good", "knobs")
@@ -111,7 +141,13 @@ def write_corpus(folder):
         "KnobSetting", {"knob_id": "k", "value": knobs[2]["default_value"]}
     )
     graphs["container"] = plans["container"]
-    for target, files in {"fuzz_graph": graphs, "fuzz_plan": plans, "fuzz_calls": {}}.items():
+    inputs = {
+        "fuzz_graph": graphs,
+        "fuzz_plan": plans,
+        "fuzz_program": sample_programs(),
+        "fuzz_calls": {},
+    }
+    for target, files in inputs.items():
         Path(folder, target).mkdir(parents=True, exist_ok=True)
         for name, data in files.items():
             Path(folder, target, name).write_bytes(data)

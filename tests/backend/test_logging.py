@@ -101,6 +101,33 @@ def test_a_callback_may_log_and_remove_itself(calls, mode):
     assert (text, status, thread == threading.get_ident()) == (b"first", 0, mode == SYNC)
 
 
+def test_a_callback_may_remove_a_listener_whose_message_waits_for_room(calls):
+    go, removed = threading.Event(), threading.Event()
+    bystander = CALLBACK(lambda *message: None)
+
+    def register(callback, level):
+        return calls.hipdnnSetUserLogCallback_ext(callback, level, ASYNC, c_void_p(1))
+
+    @CALLBACK
+    def remover(user, level, text):
+        if text == b"first" and go.wait() and register(bystander, OFF) == 0:
+            removed.set()
+
+    register(remover, WARN)
+    register(bystander, FATAL)
+    for text in [b"first"] + [b"filler"] * 8192:
+        calls.hipdnnLoggingCallback_ext(WARN, text)
+    writer = threading.Thread(
+        target=calls.hipdnnLoggingCallback_ext, args=(FATAL, b"blocked"), daemon=True
+    )
+    writer.start()
+    writer.join(0.5)
+    go.set()
+    assert removed.wait(10)
+    writer.join()
+    assert register(remover, OFF) == 0
+
+
 def test_a_full_queue_blocks_and_loses_nothing(calls):
     heard, go, finished = [], threading.Event(), threading.Event()
     total = 8192 + 10

@@ -43,7 +43,7 @@ def test_failing_each_allocation_in_turn_gives_a_status_and_leaks_nothing(addres
     assert in_reloading > 20
 
 
-@pytest.mark.parametrize("target", ["fuzz_graph", "fuzz_plan", "fuzz_calls"])
+@pytest.mark.parametrize("target", ["fuzz_graph", "fuzz_plan", "fuzz_program", "fuzz_calls"])
 def test_a_short_fuzzing_run_finds_nothing(target, address, tmp_path):
     write_corpus(tmp_path)
     seeds = len(list((tmp_path / target).iterdir()))

@@ -176,6 +176,15 @@ def test_bad_json_is_refused(text):
         load_json(text)
 
 
+def test_json_from_a_later_release_is_not_supported_as_its_bytes_are_not(graph):
+    document = json.loads(
+        fetch_bytes(c.hipdnnBackendGetSerializedJsonGraph_ext, graph.pointer)[:-1]
+    )
+    document["min_required_engine_api_version"] = {"major": 1, "minor": 5, "patch": 0}
+    with refused("NOT_SUPPORTED", "needs engine API 1.5.0"):
+        load_json(json.dumps(document).encode())
+
+
 def test_finalized_graphs_are_logged_as_json_when_asked(handle, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HIPDNN_LOG_GRAPH_DIR", "new/folder")
