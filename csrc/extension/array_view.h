@@ -1,6 +1,5 @@
 /* Where an array's elements lie, read without running Python code where its type allows. */
-#ifndef EXTENSION_ARRAY_VIEW_H
-#define EXTENSION_ARRAY_VIEW_H
+#pragma once
 
 #include <Python.h>
 #include <stdbool.h>
@@ -48,5 +47,3 @@ int array_view_from_tuple(PyObject *fields, array_view *view);
 
 /* Copies a tuple of at most `limit` integers. Returns their count, or -1. */
 int read_integers(PyObject *tuple, int64_t *values, int limit);
-
-#endif

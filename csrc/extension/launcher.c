@@ -8,8 +8,8 @@
 #include <pyhipdnn.h>
 
 typedef struct {
-    PyObject_HEAD PyObject
-        *handle; /* a list of one address, which becomes 0 when the handle is destroyed */
+    PyObject base;
+    PyObject *handle; /* a list of one address, which becomes 0 when the handle is destroyed */
     hipdnnBackendDescriptor_t plan;
     /* `count` slots, inputs first, and then one for the workspace. */
     slot *slots;
@@ -143,10 +143,11 @@ static hipdnnStatus_t run(launcher *self, const call *state, hipdnnHandle_t hand
                           const hipStream_t *stream)
 {
     const pyhipdnnOverrides_t *overrides = self->overrides.count ? &self->overrides : NULL;
-    hipdnnStatus_t status;
-    Py_BEGIN_ALLOW_THREADS status = pyhipdnnExecute(
-        handle, self->plan, state->buffers, state->count, state->workspace, overrides, stream);
-    Py_END_ALLOW_THREADS return status;
+    PyThreadState *thread = PyEval_SaveThread();
+    hipdnnStatus_t status = pyhipdnnExecute(handle, self->plan, state->buffers, state->count,
+                                            state->workspace, overrides, stream);
+    PyEval_RestoreThread(thread);
+    return status;
 }
 
 /* Runs on `stream`; if that is None, on the stream of the arrays' framework, else the handle's. */
@@ -191,18 +192,25 @@ static int launch_tuple(launcher *self, PyObject *arrays, PyObject *workspace, P
     return status;
 }
 
-static int check_usable(launcher *self, Py_ssize_t given, Py_ssize_t wanted)
+static bool has_plan(const launcher *self)
 {
     if (!self->slots)
         PyErr_SetString(PyExc_RuntimeError, "the launcher has no plan");
-    else if (given != wanted)
-        PyErr_Format(PyExc_TypeError, "expected %zd arguments, got %zd", wanted, given);
-    return !self->slots || given != wanted ? FAILED : BOUND;
+    return self->slots != NULL;
+}
+
+static bool has_three_arguments(Py_ssize_t count)
+{
+    if (count != 3)
+        PyErr_Format(PyExc_TypeError, "expected 3 arguments, got %zd", count);
+    return count == 3;
 }
 
 static PyObject *launcher_launch(launcher *self, PyObject *const *arguments, Py_ssize_t count)
 {
-    PyObject *arrays = check_usable(self, count, 3) ? NULL : PySequence_Tuple(arguments[0]);
+    if (!has_plan(self) || !has_three_arguments(count))
+        return NULL;
+    PyObject *arrays = PySequence_Tuple(arguments[0]);
     if (!arrays)
         return NULL;
     int status = FAILED;
@@ -245,7 +253,7 @@ static int bind_entry(launcher *self, call *state, PyObject *key, PyObject *valu
 static PyObject *launcher_execute(launcher *self, PyObject *const *arguments, Py_ssize_t count)
 {
     void *handle;
-    if (check_usable(self, count, 3) || read_address(arguments[0], &handle))
+    if (!has_plan(self) || !has_three_arguments(count) || read_address(arguments[0], &handle))
         return NULL;
     PyObject *pack = arguments[1];
     if (!PyDict_Check(pack))
@@ -325,7 +333,7 @@ static PyObject *call_placed(launcher *self, PyObject *arrays, bool is_whole)
 
 static PyObject *launcher_call(launcher *self, PyObject *positional, PyObject *named)
 {
-    PyObject *arrays = check_usable(self, 0, 0) ? NULL : PyTuple_New(self->count);
+    PyObject *arrays = has_plan(self) ? PyTuple_New(self->count) : NULL;
     if (!arrays)
         return NULL;
     bool is_whole = true;
@@ -345,8 +353,10 @@ static int collect_overrides(launcher *self)
     int64_t *uids = PyMem_Calloc(capacity + 1, 4 * sizeof(int64_t));
     if (!uids)
         return FAILED;
-    const int64_t **shapes = (const int64_t **)(uids + capacity), **strides = shapes + capacity;
-    uint32_t *lengths = (uint32_t *)(strides + capacity), count = 0;
+    const int64_t **shapes = (const int64_t **)(uids + capacity);
+    const int64_t **strides = shapes + capacity;
+    uint32_t *lengths = (uint32_t *)(strides + capacity);
+    uint32_t count = 0;
     for (const slot *each = self->slots; each < self->slots + self->count; each++) {
         if (each->is_overridden) {
             uids[count] = each->uid;

@@ -60,7 +60,10 @@ static bool covers(const slot *self, const array_view *view)
         if (view->dims[axis] < 1)
             return self->first_bit == self->end_bit;
         int64_t reach = (view->dims[axis] - 1) * view->bit_strides[axis];
-        *(reach < 0 ? &first : &end) += reach;
+        if (reach < 0)
+            first += reach;
+        else
+            end += reach;
     }
     return first <= self->first_bit && end >= self->end_bit;
 }

@@ -1,6 +1,5 @@
 /* What a plan expects of one array, and whether an array meets it. */
-#ifndef EXTENSION_SLOT_H
-#define EXTENSION_SLOT_H
+#pragma once
 
 #include "array_view.h"
 
@@ -28,5 +27,3 @@ int slot_from_tuple(PyObject *fields, slot *self);
 /* NULL if the array will do, else one word for what is wrong. Place, size and writability always
  * count; type, dims and strides only if `is_strict`. */
 const char *slot_fault(const slot *self, const array_view *view, bool is_strict);
-
-#endif
