@@ -1,5 +1,6 @@
 """Compiling drafts with Triton, and linking them into a launch list."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -33,6 +34,9 @@ from hipdnn_providers.gpu.engine import triton_stamp
 from hipdnn_providers.gpu.source import Described, Draft, Program, compute_capability
 
 _TRITON_SETTINGS = threading.Lock()
+# Where two operands of Hopper's matrix units take turns in the same shared memory, 12.8 may work
+# out their addresses from registers that it never set. Triton 3.6 ships 12.9 too, for later GPUs.
+_OLDEST_SOUND_PTXAS = (12, 9)
 
 
 class Binary(NamedTuple):
@@ -121,13 +125,29 @@ def _binaries(programs: list[Program], target: Target) -> dict[Program, Binary]:
 
 
 def _compile_missing(programs: list[Program], target: Target) -> list[Binary]:
-    import triton
-
-    # Triton insists on a cache of its own, which a damaged entry or a missing home folder breaks.
-    settings = triton.knobs.cache
-    with _TRITON_SETTINGS, tempfile.TemporaryDirectory() as folder, settings.scope():
-        settings.dir = folder
+    with _triton_settings(target):
         return compile_all(functools.partial(_compile, target=target), programs)
+
+
+@contextlib.contextmanager
+def _triton_settings(target: Target) -> Iterator[None]:
+    from triton import knobs
+
+    with (
+        _TRITON_SETTINGS,
+        tempfile.TemporaryDirectory() as folder,
+        knobs.cache.scope(),
+        knobs.nvidia.scope(),
+    ):
+        # Triton insists on a cache of its own, which a damaged entry or a missing home breaks.
+        knobs.cache.dir = folder
+        if target.kind == "cuda" and _release(knobs.nvidia.ptxas.version) < _OLDEST_SOUND_PTXAS:
+            knobs.nvidia.ptxas = knobs.nvidia.ptxas_blackwell.path
+        yield
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
 
 
 def load_function(program: Program) -> Any:

@@ -18,6 +18,8 @@ from tests.gpu.helpers import INTERPRETER
 HALF, BFLOAT16, FP8 = DataType.HALF, DataType.BFLOAT16, DataType.FP8_E4M3
 NONE, GATHER, SCATTER = (MoeGroupedMatmulMode[name] for name in ("NONE", "GATHER", "SCATTER"))
 INTERPRETING = {"TRITON_INTERPRET": "1"}
+MISASSEMBLED = ("random/815-large", "random/671-large", "random/231-large")
+"""Float32 attention that faults or gives NaN on sm_90 if ptxas 12.8 assembles it."""
 
 
 def interpreter(arch):

@@ -1,17 +1,31 @@
 """Attention in TRITON_ENGINE: numbers, kernel counts, memory and code."""
 
+import re
+import subprocess
+
 import numpy as np
 import pytest
 
 from hipdnn_backend.checked import Handle
+from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
+from hipdnn_plugin_sdk.testing import find_case
 from hipdnn_plugin_sdk.testing.families.attention import backward, forward
 from hipdnn_plugin_sdk.testing.sketch import case
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.gpu.knobs import knobs_for
+from hipdnn_providers.gpu.toolchain import link
 from tests.gpu import attention_cases as cases
-from tests.gpu.attention_cases import ATTENTION, BFLOAT16, FP8, HALF, INTERPRETING, interpreter
-from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts, run_interpreted
+from tests.gpu.attention_cases import (
+    ATTENTION,
+    BFLOAT16,
+    FP8,
+    HALF,
+    INTERPRETING,
+    MISASSEMBLED,
+    interpreter,
+)
+from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts, plan_of, run_interpreted
 from tests.hip_double import on_hip_double
 
 PREFILL, DECODE = (4, 32, 4096, 4096, 128), (2, 32, 1, 8192, 128)
@@ -116,19 +130,32 @@ def test_knobs_are_offered_only_where_they_apply():
     )
 
 
+def sums_of_unset_registers(sass):
+    """The additions that read a uniform register which no earlier line has written."""
+    written, found = set(), []
+    for operation, first, rest in re.findall(r"(\S+) UR(\d+), (.*);", sass):
+        if operation.startswith("UIADD") and set(re.findall(r"UR(\d+)", rest)) - written:
+            found.append(f"{operation} UR{first}, {rest}")
+        is_pair = ".64" in operation or ".WIDE" in operation
+        written |= {first, str(int(first) + is_pair)}
+    return found
+
+
+def test_hopper_matrix_operands_are_addressed_from_registers_that_were_set(tmp_path):
+    from triton import knobs
+
+    plan = plan_of(find_case(MISASSEMBLED[0]).graph())
+    (tmp_path / "cubin").write_bytes(link(plan, Target.named("sm_90")).launches[-1].kernel.image)
+    sass = subprocess.check_output([knobs.nvidia.nvdisasm.path, tmp_path / "cubin"], text=True)
+    assert "HGMMA.64x16x16" in sass
+    assert sums_of_unset_registers(sass) == []
+
+
 def test_hopper_code_is_pipelined_and_uses_the_wide_matrix_units():
     (draft,) = drafts(graph(forward, PREFILL, causal_mask=True))
     code = assembly(draft, "sm_90")
     assert "wgmma.mma_async" in code
     assert "cp.async" in code
-
-
-@pytest.mark.parametrize("knobs", [{}, {"attention.warps": 8, "attention.key_warps": 8}])
-@pytest.mark.parametrize("io", [BFLOAT16, DataType.FLOAT])
-def test_groups_of_warps_do_not_share_a_narrow_piece_of_a_head(io, knobs):
-    built = graph(backward, (7, 3, 64, 130, 130), io=io)
-    planned = [each for each in drafts(built, knobs=knobs) if "tl.dot" in each.program.text]
-    assert {each.program.warps for each in planned} == {4}
 
 
 def test_float32_is_not_narrowed():

@@ -6,6 +6,7 @@ import pytest
 
 from hipdnn_frontend.cli import main
 from hipdnn_plugin_sdk.testing import Size, find_case, run_suite, select_cases
+from tests.gpu.attention_cases import MISASSEMBLED
 from tests.reference.shared_graphs import shared_graph_names, shared_graph_texts
 
 pytestmark = pytest.mark.gpu
@@ -26,8 +27,8 @@ def test_random_graphs(request):
     require_all([case for case in cases if case.name.startswith("random/")])
 
 
-def test_wide_float32_heads_with_a_narrow_remainder():
-    require_all([find_case("random/231-large")])
+def test_cases_that_an_older_assembler_gets_wrong():
+    require_all([find_case(name) for name in MISASSEMBLED])
 
 
 @pytest.mark.full

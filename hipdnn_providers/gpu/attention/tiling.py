@@ -7,7 +7,6 @@ from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_providers.gpu import knobs as knob
-from hipdnn_providers.gpu.contraction.blocking import LEAST_SHARED_COLUMNS, usable_warps
 from hipdnn_providers.gpu.source import compute_capability
 from hipdnn_providers.gpu.tiling import power_of_two
 
@@ -60,11 +59,6 @@ class Problem:
     @property
     def width(self) -> int:
         return max(self.padded)
-
-    @property
-    def narrowest(self) -> int:
-        """The width of the narrowest accumulator."""
-        return min(pieces(count)[-1][1] for count in (self.features, self.value_features))
 
     @property
     def padded(self) -> tuple[int, int]:
@@ -120,7 +114,7 @@ def _hopper_backward(problem: Problem, role: Role) -> Tiling:
     if width <= 128:
         is_light = role != "dkdv" or (is_plain and not problem.has_terms)
         return Tiling(64, step if is_light else 32, 4, 2 if is_light else 3, is_plain)
-    if role == "dkdv" and problem.narrowest >= LEAST_SHARED_COLUMNS:
+    if role == "dkdv":
         return Tiling(64, 64, 8, 1 if is_plain else 2, is_plain)
     return Tiling(64, 32, 4, 2, is_plain)
 
@@ -132,7 +126,7 @@ def _portable(problem: Problem, role: Role, target: Target) -> Tiling:
         # Each factor is held as three bfloat16 parts.
         is_light = width <= (64 if role == "forward" else 32)
         step = 64 if width <= 128 and role != "dkdv" and compute_capability(target) == 90 else 32
-        return Tiling(64, step, 4, stages, chunk=0 if is_light else 32)
+        return Tiling(64, step, 4 if width <= 128 else 8, stages, chunk=0 if is_light else 32)
     if problem.product_type is DataType.FLOAT and is_rdna:
         # Without matrix units, a thread holds whole rows of both factors.
         rows = min(64, (8192 if role in ("forward", "dq") else 4096) // power_of_two(width))
@@ -195,11 +189,10 @@ def choose_tiling(problem: Problem, role: Role, target: Target, knobs: Knobs) ->
     chosen = knob.ATTENTION_KEY_TILES if role == "dkdv" else knob.ATTENTION_QUERY_TILES
     rows, step, warps, stages = (int(knobs[each.name]) for each in chosen)
     switch = str(knobs[knob.ATTENTION_DESCRIPTORS.name])
-    rows = rows or tiling.rows
     return Tiling(
-        rows,
+        rows or tiling.rows,
         step or tiling.step,
-        usable_warps(warps or tiling.warps, rows, problem.narrowest, target),
+        warps or tiling.warps,
         stages or tiling.stages,
         {"on": True, "off": False}.get(switch, tiling.uses_descriptors),
         int(knobs[knob.ATTENTION_REGISTERS.name]) or tiling.registers,

@@ -23,8 +23,6 @@ from hipdnn_providers.gpu.tiling import power_of_two
 Feed = Literal["pointers", "descriptors", "resident"]
 
 SHORTEST_SIDE = 16
-LEAST_SHARED_COLUMNS = 128
-"""The narrowest tile whose columns two groups of warps may share."""
 # Boxes may pad the work by this much before plain loads are better.
 MOST_PADDING = 1.15
 # For barriers, and for passing a row of an epilogue's operand between threads.
@@ -251,7 +249,6 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
     for rows, columns in usual or fitting or shapes[:1]:
         area = rows * columns
         warps = given.warps or (8 if area * 2 > largest or area >= 16384 else 4)
-        warps = usable_warps(warps, rows, columns, target)
         least = 32 // problem.element_bytes
         for depth in [max(given.depth, least)] if given.depth else _depths(problem, area, target):
             yield Blocking(rows, columns, depth, warps, 2)
@@ -327,16 +324,6 @@ def _cheapest(problem: Problem, target: Target, given: _Given) -> Blocking:
         # Of two half blocks, one multiplies while the other works out addresses: 4-7% faster.
         return replace(best, rows=64, warps=4, stages=4)
     return best
-
-
-def usable_warps(warps: int, rows: int, columns: int, target: Target) -> int:
-    """On sm_90, four warps take 64 rows, and further ones would share the columns.
-
-    Triton 3.6's code for that has faulted with narrow shares, so narrow tiles get fewer warps.
-    """
-    if compute_capability(target) != 90 or rows < 64:
-        return warps
-    return min(warps, rows // 16 * max(1, 2 * columns // LEAST_SHARED_COLUMNS))
 
 
 def choose_blocking(problem: Problem, target: Target, knobs: Knobs) -> Blocking:
