@@ -13,12 +13,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hipdnn_backend import model
+import hipdnn_frontend as hipdnn
+from hipdnn_backend import arrays, model
 from hipdnn_backend.checked import Handle
+from hipdnn_backend.checking import compare, make_inputs
 from hipdnn_backend.descriptors import build_plan, lower
 from hipdnn_backend.devices import DeviceError
 from hipdnn_backend.model import DataType, GraphBuilder
-from tests.hip_double import on_hip_double
+from hipdnn_plugin_sdk.testing import Size, Sketch, check_case, find_case, select_cases
+from hipdnn_plugin_sdk.testing.families import norm
+from tests.gpu.contraction_cases import FLOAT, convolution
+from tests.hip_double import on_hip_double, rocm_path
 from tests.sdk.helpers import BAD_PARAM, X, Y, plan_for, refusal, run_python, unary_graph
 
 LLVM, TRITON = "LLVM_ENGINE", "TRITON_ENGINE"
@@ -65,6 +70,31 @@ def test_a_plan_meets_a_pointer_that_is_less_aligned_than_the_last(device, engin
     assert status == BAD_PARAM and "'x'" in message
 
 
+@on((LLVM, REFERENCE), (TRITON, REFERENCE))
+def test_a_norms_plan_meets_parameters_that_are_less_aligned_than_the_last(device, engine):
+    sketch = Sketch(DataType.HALF, "misaligned")
+    x = sketch.tensor("x", (2, 1024), layout="dense")
+    y = sketch.result(norm.add_layernorm(sketch, x), layout="dense")
+    graph = sketch.graph()
+    (node,) = graph.nodes
+    handle, plan = plan_for(graph, device, engine)
+    signs = np.resize(np.float16([-1, 1]), x.dims)
+    given = {x: signs, node.scale: np.float16([2] * 1024), node.bias: np.float16([1] * 1024)}
+    memory = {tensor: handle.device.allocate(tensor.byte_span + 2) for tensor in (*given, y)}
+    workspace = handle.device.allocate(plan.workspace_size + 1)
+    for offset in (0, 2):
+        pack = {tensor.uid: allocation.address for tensor, allocation in memory.items()}
+        pack[node.scale.uid] += offset
+        pack[node.bias.uid] += offset
+        for tensor, values in given.items():
+            handle.device.copy_to_device(pack[tensor.uid], values)
+        handle.device.memset(pack[y.uid], 0, y.byte_span)
+        plan.execute(handle, pack, workspace.address)
+        result = np.empty_like(signs)
+        handle.device.copy_to_host(result, pack[y.uid])
+        np.testing.assert_allclose(result, 2 * signs / np.sqrt(1 + node.epsilon.value) + 1, 2**-9)
+
+
 @every_engine
 @pytest.mark.parametrize("strides", [(4, 4, 2, 1), (4, 1, 2, 1), (0, 2**40, 2, 1)], ids=str)
 def test_nan_passes_and_the_stride_of_a_single_element_means_nothing(strides, device, engine):
@@ -72,15 +102,19 @@ def test_nan_passes_and_the_stride_of_a_single_element_means_nothing(strides, de
     np.testing.assert_array_equal(relu(handle, plan, [-1, np.nan, 1, 2]), [0, np.nan, 1, 2])
 
 
+def address_space(handle, size):
+    try:
+        return handle.device.allocate(size)
+    except (MemoryError, DeviceError):
+        pytest.skip(f"needs {size >> 30} GiB of address space, of which a few pages are touched")
+
+
 # On a GPU the reference would copy the whole span to the host.
 @on((LLVM, ACTIVATION, REFERENCE), (TRITON, ACTIVATION))
 def test_a_row_lies_past_32_bits(device, engine):
     stride = 2**32 + 8
     handle, plan = plan_for(relu_graph((2, 2), strides=(stride, 1)), device, engine)
-    try:
-        memory = handle.device.allocate(2 * stride + 64)
-    except (MemoryError, DeviceError):
-        pytest.skip("needs 8 GiB of address space, of which two pages are touched")
+    memory = address_space(handle, 2 * stride + 64)
     # Each row of y lies in the gap after that of x.
     rows = np.float16([[-1, 1, *[9] * 8], [2, -2, *[9] * 8]])
     starts = [memory.address, memory.address + 2 * stride]
@@ -90,6 +124,35 @@ def test_a_row_lies_past_32_bits(device, engine):
     for start, row in zip(starts, rows, strict=True):
         handle.device.copy_to_host(row, start)
     assert rows[:, 8:].tolist() == [[0, 1], [2, 0]]
+
+
+HUGE = {case.draw: case for case in select_cases(["pitfalls"], "huge") if case.size is Size.HUGE}
+
+
+# The kit runs these cases whole on a GPU. Here they have two rows, which lie that far apart.
+@pytest.mark.parametrize("engine", [LLVM, REFERENCE])
+@pytest.mark.parametrize("stride", [2**31 + 2**16, 2**32 + 2**16])
+@pytest.mark.parametrize("case", HUGE.values(), ids=[draw.__name__ for draw in HUGE])
+def test_every_kind_of_kernel_reaches_a_row_past_32_bits(case, stride, engine):
+    near = case.sketch(rows=2).graph()
+
+    def spread(tensor):
+        has_rows = tensor.dims[0] == 2 and not tensor.virtual
+        return replace(tensor, strides=(stride, *tensor.strides[1:])) if has_rows else tensor
+
+    far = replace(near, nodes=tuple(node.map_tensors(spread) for node in near.nodes))
+    handle, plan = plan_for(far, "cpu", engine)
+    tensors = far.inputs + far.outputs
+    memory = {tensor.uid: address_space(handle, tensor.byte_span) for tensor in tensors}
+    buffers = {uid: arrays.host_memory(each.address, each.size) for uid, each in memory.items()}
+    inputs = make_inputs(near)
+    for tensor in far.inputs:
+        arrays.write_buffer(buffers[tensor.uid], tensor, inputs[tensor.uid])
+    workspace = handle.device.allocate(plan.workspace_size)
+    plan.execute(handle, {uid: each.address for uid, each in memory.items()}, workspace.address)
+    # Copies, since a failure's traceback outlives the memory.
+    outputs = {each.uid: arrays.from_buffer(buffers[each.uid], each).copy() for each in far.outputs}
+    compare(near, inputs, outputs).require()
 
 
 @every_engine
@@ -132,9 +195,7 @@ def test_a_child_forked_after_the_import_runs(device, engine):
     assert run_python(relu_script(device, engine) + fork)[0] == RESULT
 
 
-@pytest.mark.parametrize("engine", [TRITON, REFERENCE])
-@on_hip_double()
-def test_a_child_forked_after_gpu_work_is_told_of_the_fork(double, engine):
+def check_a_forked_child_is_told(engine):
     handle, plan = plan_for(relu_graph((4,)), None, engine)
     x, y = (handle.device.allocate(8) for _ in range(2))
     pack = {X: x.address, Y: y.address}
@@ -147,6 +208,17 @@ def test_a_child_forked_after_gpu_work_is_told_of_the_fork(double, engine):
         finally:
             os._exit(0 if is_told else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("engine", [TRITON, REFERENCE])
+@on_hip_double()
+def test_a_child_forked_after_gpu_work_is_told_of_the_fork(double, engine):
+    check_a_forked_child_is_told(engine)
+
+
+@on_hip_double(hiprtc=True)
+def test_a_child_forked_after_a_launch_from_python_is_told_of_the_fork(double):
+    check_a_forked_child_is_told(ACTIVATION)
 
 
 @caching_engines
@@ -179,13 +251,12 @@ def test_cache_entries_cut_short_are_rebuilt(device, engine, tmp_path):
     assert all(path.stat().st_size > half for path, half in halves.items())
 
 
-def batchnorm_graph(length):
+def batchnorm_graph(length, **fields):
     builder = GraphBuilder()
     scale, bias = (builder.input(name, (1, 64, 1, 1)) for name in ("scale", "bias"))
     x, epsilon = builder.input("x", (1, 64, 1, length)), builder.constant(1e-5)
-    builder.output(
-        builder.add(model.Batchnorm, x=x, scale=scale, bias=bias, epsilon=epsilon).y, "y"
-    )
+    node = builder.add(model.Batchnorm, x=x, scale=scale, bias=bias, epsilon=epsilon, **fields)
+    builder.output(node.y, "y")
     return builder.build()
 
 
@@ -201,6 +272,41 @@ def test_twenty_lengths_compile_a_few_times_and_never_again(device, compiler, tm
     assert run_python(script, HIPDNN_CACHE_DIR=tmp_path)[0] == "True\n"
     assert 1 <= len(list(tmp_path.glob("*kernels/*"))) <= 4
     assert run_python(script, HIPDNN_CACHE_DIR=tmp_path)[0] == "False\n"
+
+
+@on_hip_double(hiprtc=True)
+def test_a_hand_written_kernel_serves_every_length_and_is_rebuilt_if_cut_short(double, tmp_path):
+    script = f"""
+    import ctypes, os
+    ctypes.CDLL(os.environ["HIP_DOUBLE_HIPRTC"])
+    ctypes.CDLL({str(rocm_path() / "lib" / "libamdhip64.so")!r})
+    from tests.test_pitfalls import plan_for, relu, relu_graph
+    for length in range(100, 120):
+        relu(*plan_for(relu_graph((length,)), None, {ACTIVATION!r}), [0] * length)
+    """
+    run_python(script, HIPDNN_CACHE_DIR=tmp_path)
+    (entry,) = tmp_path.glob("kernels/*")
+    first = entry.stat()
+    run_python(script, HIPDNN_CACHE_DIR=tmp_path)
+    assert entry.stat().st_ino == first.st_ino, "the second process compiled it again"
+    os.truncate(entry, first.st_size // 2)
+    run_python(script, HIPDNN_CACHE_DIR=tmp_path)
+    assert entry.stat().st_size == first.st_size
+
+
+@pytest.mark.parametrize("layout", ["", "-last"])
+def test_a_large_half_precision_batchnorm_has_a_compiled_engine(layout):
+    check_case(find_case(f"pitfalls/batchnorm_of_signs-half{layout}"), Handle("cpu"), LLVM)
+
+
+@pytest.mark.parametrize(("device", "compiler"), [("cpu", LLVM), ("gfx942", TRITON)])
+def test_with_no_engine_each_one_names_the_node_and_the_attribute(device, compiler):
+    peer = model.TensorSpec(99, "peer", DataType.FLOAT, (2, 64, 1, 1), (64, 1, 1, 1))
+    _, message = refusal(plan_for, batchnorm_graph(8, name="shared", peer_stats=(peer,)), device)
+    reasons = dict(line.strip().split(": ", 1) for line in message.splitlines()[1:])
+    assert "Batchnorm 'shared'" in reasons[ACTIVATION]
+    for engine in (compiler, REFERENCE):
+        assert "Batchnorm 'shared': peer_stats" in reasons[engine]
 
 
 def test_a_default_build_on_the_cpu_touches_no_tensor(tmp_path):
@@ -255,3 +361,22 @@ def test_ten_thousand_executions_only_launch(double):
         for _ in range(10_000):
             call()
     assert double.launch_count - before == 10_000
+
+
+@on_hip_double()
+def test_after_tuning_one_graph_the_first_execute_of_another_can_be_captured(double):
+    def small_convolution(size):
+        return convolution("forward", (1, 4, size, size), 4, 3, padding=(0, 0), data_type=FLOAT)
+
+    hipdnn.Graph.from_spec(small_convolution(9)).compile(tune=1e-9)
+    assert double.launches, "tuning timed nothing"
+    graph = small_convolution(8)
+    handle, plan = plan_for(graph, None, TRITON)
+    handle.stream = stream = handle.device.create_stream()
+    tensors = graph.inputs + graph.outputs
+    memory = {tensor.uid: handle.device.allocate(tensor.byte_span) for tensor in tensors}
+    workspace = handle.device.allocate(plan.workspace_size)
+    earlier = len(double.launches)
+    with double.capturing():
+        plan.execute(handle, {uid: each.address for uid, each in memory.items()}, workspace.address)
+    assert {launch.stream for launch in double.launches[earlier:]} == {stream}
