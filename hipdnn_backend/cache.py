@@ -144,8 +144,10 @@ def _trim(root: str, limit: int) -> None:
                         entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
     excess = sum(size for _, size, _ in entries) - limit
     for used_at, size, path in sorted(entries):
-        is_stale = time.time() - used_at > _ABANDONED_SECONDS
-        if is_stale if path.endswith(".partial") else excess > 0:
+        is_abandoned = time.time() - used_at > _ABANDONED_SECONDS
+        # A recent partial file is another process's write in progress.
+        must_go = is_abandoned if path.endswith(".partial") else excess > 0
+        if must_go:
             excess -= size
             with contextlib.suppress(OSError):
                 os.unlink(path)

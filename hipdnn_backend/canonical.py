@@ -45,17 +45,18 @@ def _with_stored_value(tensor: TensorSpec) -> TensorSpec:
 
 
 @functools.cache
-def _field_names(kind: type[TensorSpec | Operation]) -> list[str]:
+def _field_names(kind: type) -> list[str]:
     return [field.name for field in dataclasses.fields(kind) if field.name not in _LABELS]
 
 
 def _contents(record: TensorSpec | Operation, places: Mapping[int, int]) -> list[object]:
-    values = {name: getattr(record, name) for name in _field_names(type(record))}
+    kind: type = type(record)
+    values = {name: getattr(record, name) for name in _field_names(kind)}
     if isinstance(record, Operation):
         for field in record.FIELDS:
             if field.element is float and values[field.name] is not None:
                 values[field.name] = ctypes.c_float(values[field.name]).value
-    return [type(record).__name__, *(_plain(value, places) for value in values.values())]
+    return [kind.__name__, *(_plain(value, places) for value in values.values())]
 
 
 def _plain(value: object, places: Mapping[int, int]) -> object:

@@ -58,10 +58,6 @@ def _set_enum(descriptor: Descriptor, attribute: int, member: Enum) -> None:
         descriptor.set(attribute, getattr(lib, spelling.attribute_type), getattr(lib, name))
 
 
-def _or_default(data_type: DataType, default: DataType) -> DataType:
-    return default if data_type is DataType.NOT_SET else data_type
-
-
 class _Tensors:
     """One descriptor for each tensor, however many nodes name it."""
 
@@ -80,9 +76,7 @@ class _Tensors:
         return known[1]
 
     def _lower(self, tensor: TensorSpec) -> Descriptor:
-        graph = self._graph
-        default = graph.intermediate_data_type if tensor.virtual else graph.io_data_type
-        data_type = _or_default(tensor.data_type, default)
+        data_type = self._graph.typed(tensor).data_type
         made = Descriptor(lib.HIPDNN_BACKEND_TENSOR_DESCRIPTOR)
         made.set(lib.HIPDNN_ATTR_TENSOR_UNIQUE_ID, _INT64, tensor.uid)
         made.set(lib.HIPDNN_ATTR_TENSOR_NAME_EXT, _CHAR, tensor.name)
@@ -115,7 +109,7 @@ def _encode(value: float, data_type: DataType) -> bytes:
 def _lower_node(node: Operation, graph: GraphSpec, tensors: _Tensors) -> Descriptor:
     made = Descriptor(getattr(lib, node.DESCRIPTOR_TYPE))
     made.set(lib.HIPDNN_ATTR_OPERATION_NAME_EXT, _CHAR, node.name)
-    compute_type = _or_default(node.compute_data_type, graph.compute_data_type)
+    compute_type = graph.compute_type_of(node)
     _set_enum(made, getattr(lib, node.COMPUTE_ATTRIBUTE), compute_type)
     for field in node.FIELDS:
         held = getattr(node, field.name)

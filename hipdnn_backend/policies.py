@@ -61,14 +61,14 @@ def store_ranking(device: bytes, graph: bytes, engine_ids: bytes) -> bytes:
     """Called from C. The answer is empty if nothing was stored."""
     if cache.is_set("HIPDNN_DISABLE_EXACT_ENGINE_CACHE"):
         return b""
-    key = _ranking_key(device, _best_form(wire.read_graph(graph)))
+    key = _ranking_key(device.decode(), _best_form(wire.read_graph(graph)))
     return b"stored" if cache.put("rankings", key, engine_ids) else b""
 
 
 def stored_ranking(graph: GraphSpec, device: str) -> list[int]:
     if cache.is_set("HIPDNN_DISABLE_EXACT_ENGINE_CACHE"):
         return []
-    return list(array("q", cache.get("rankings", _ranking_key(device.encode(), graph)) or b""))
+    return list(array("q", cache.get("rankings", _ranking_key(device, graph)) or b""))
 
 
 def configured_order(device: bytes, serialized_graph: bytes, engine_ids: bytes) -> bytes:
@@ -91,8 +91,8 @@ def _best_form(graph: GraphSpec) -> GraphSpec:
         return graph
 
 
-def _ranking_key(device: bytes, graph: GraphSpec) -> str:
-    return cache.make_key(graph_key(graph), get_device(device.decode()).target)
+def _ranking_key(device: str, graph: GraphSpec) -> str:
+    return cache.make_key(graph_key(graph), get_device(device).target)
 
 
 def _read_rules(file: Path) -> dict[str, Any]:

@@ -103,7 +103,8 @@ def compare(graph: GraphSpec, inputs: Arrays, outputs: Arrays) -> Report:
     def retry(tensor: TensorSpec) -> TensorReport:
         uid = tensor.uid
         judge = functools.partial(_judge, tensor, outputs[uid], truth[uid], routes[uid].rms_share)
-        lenient, few = judge(bounds[uid]), _OUTLIERS * tensor.volume
+        lenient = judge(bounds[uid])
+        few = _OUTLIERS * tensor.volume
         if lenient.mismatches or lenient.excused <= few or routes[uid].sums < _DEEP:
             return lenient
         # Bounds compound, and after a few layers would excuse anything. Simulated errors do not.
@@ -169,6 +170,7 @@ def _outside(
 def _judge(
     tensor: TensorSpec, result: Array, truth: Array, share: float, bounds: Array | None = None
 ) -> TensorReport:
+    """By the plain tolerance, and then for the elements that fail it, by that plus `bounds`."""
     if np.shape(result) != tensor.dims:
         raise ValueError(
             f"{tensor.label} has dims {list(tensor.dims)}, not {list(np.shape(result))}"
@@ -198,9 +200,10 @@ def _judge(
             if places.size:
                 mismatches += places.size
                 excess = np.nan_to_num(gaps[places] / allowed, nan=np.inf)
-                if excess.max() > worst_excess:
-                    worst_excess, at = excess.max(), places[excess.argmax()]
+                furthest = excess.argmax()
+                if excess[furthest] > worst_excess:
+                    worst_excess, at = excess[furthest], places[furthest]
                     index = tuple(map(int, np.unravel_index(start + at, tensor.dims)))
-                    limit = float(allowed[excess.argmax()])
+                    limit = float(allowed[furthest])
                     worst = Mismatch(index, got[at].item(), expected[at].item(), limit)
     return TensorReport(tensor, mismatches, worst, largest, excused, unchecked)

@@ -9,7 +9,7 @@ import numpy as np
 from hipdnn_backend import arrays, shipped_plugin_dir
 from hipdnn_backend.arrays import Array
 from hipdnn_backend.checked import Handle
-from hipdnn_backend.descriptors import build_plan, lower
+from hipdnn_backend.descriptors import LAST_RESORT, build_plan, lower
 from hipdnn_backend.model import (
     BlockScaleQuantize,
     DataType,
@@ -22,7 +22,7 @@ from hipdnn_backend.model import (
     is_float,
 )
 
-REFERENCE_ENGINE = "REFERENCE_ENGINE"
+REFERENCE_ENGINE = LAST_RESORT
 
 Arrays = Mapping[int, Array]
 """By uid, each with its tensor's logical dims."""
@@ -74,40 +74,45 @@ def _copy(source: TensorSpec, target: TensorSpec) -> Operation:
     return Pointwise(mode=mode, in_0=source, out_0=target, compute_data_type=DataType.DOUBLE)
 
 
+def _in_plain_layout(graph: GraphSpec) -> dict[int, TensorSpec]:
+    """Each tensor by uid, row-major unless it is a ragged input or places one."""
+    kept = {tensor.uid for tensor in graph.inputs if tensor.ragged_offset}
+    kept |= {tensor.ragged_offset.uid for tensor in graph.tensors.values() if tensor.ragged_offset}
+    return {uid: each if uid in kept else _plain(each) for uid, each in graph.tensors.items()}
+
+
+def _rewired(
+    node: Operation, reading: Mapping[int, TensorSpec], writing: Mapping[int, TensorSpec]
+) -> Operation:
+    written = {tensor.uid for tensor in node.output_tensors}
+    return node.map_tensors(lambda each: (writing if each.uid in written else reading)[each.uid])
+
+
 def _widened(graph: GraphSpec, all_outputs: bool) -> tuple[GraphSpec, dict[int, TensorSpec]]:
-    """The graph in row-major layout with DOUBLE outputs, and those by their original uids."""
-    used = graph.tensors
-    fresh = (uid for uid in itertools.count(1) if uid not in used)
+    """The graph in row-major layout with DOUBLE outputs, and those by their original uids.
+
+    An output whose type is part of its meaning keeps it, or with `all_outputs` is copied to DOUBLE.
+    """
+    fresh = (uid for uid in itertools.count(1) if uid not in graph.tensors)
     consumed = {tensor.uid for node in graph.nodes for tensor in node.input_tensors}
-    offsets = {tensor.ragged_offset.uid for tensor in used.values() if tensor.ragged_offset}
-    reading = {
-        uid: tensor
-        if uid in offsets or (tensor.ragged_offset and uid not in graph.producers)
-        else _plain(tensor)
-        for uid, tensor in used.items()
-    }
+    reading = _in_plain_layout(graph)
     writing, results, copies = dict(reading), {}, []
     for uid in (tensor.uid for tensor in graph.outputs):
         narrow = reading[uid]
         wide = replace(narrow, uid=next(fresh), data_type=DataType.DOUBLE)
         if is_float(narrow.data_type) and not isinstance(graph.producers[uid], BlockScaleQuantize):
             writing[uid] = results[uid] = wide
+            # Later nodes still read the rounded value.
             reading[uid] = replace(narrow, virtual=True)
-            copies += [_copy(wide, reading[uid])] * (uid in consumed)
+            if uid in consumed:
+                copies.append(_copy(wide, reading[uid]))
         elif all_outputs:
             writing[uid] = reading[uid] = replace(narrow, virtual=True)
             results[uid] = wide
             copies.append(_copy(reading[uid], wide))
         else:
             results[uid] = narrow
-    nodes = [
-        node.map_tensors(
-            lambda tensor, node=node: (  # type: ignore[misc]
-                writing if graph.producers.get(tensor.uid) is node else reading
-            )[tensor.uid]
-        )
-        for node in graph.nodes
-    ]
+    nodes = [_rewired(node, reading, writing) for node in graph.nodes]
     return GraphSpec(nodes=(*nodes, *copies), name=graph.name).validated(), results
 
 

@@ -6,8 +6,10 @@ bindings are imported when the first call needs them.
 
 import dataclasses
 import json
+from typing import Any
 
 import hipdnn_backend
+from hipdnn_backend.checked import HipdnnError, check
 from hipdnn_backend.devices.base import Allocation, Device, DeviceError, Function
 from hipdnn_backend.devices.cuda import CudaDevice
 from hipdnn_backend.devices.hip import HipDevice
@@ -42,22 +44,26 @@ def get_device(name: str | None = None) -> Device:
     """
     if name in _devices:
         return _devices[name]
-    text = hipdnn_backend.ffi.new("char[]", _TEXT_BYTES)
-    status = hipdnn_backend.pyhipdnnDescribeDevice((name or "").encode(), text, _TEXT_BYTES)
-    if status != hipdnn_backend.HIPDNN_STATUS_SUCCESS:
-        hipdnn_backend.hipdnnGetLastErrorString(text, _TEXT_BYTES)
-        raise DeviceError(hipdnn_backend.ffi.string(text).decode(errors="replace"))
-    about = json.loads(hipdnn_backend.ffi.string(text).decode(errors="surrogateescape"))
+    about = _describe(name)
     if about["is_offline"]:
-        if about["arch"] not in NAMED_TARGETS:
-            known = ", ".join(NAMED_TARGETS)
-            raise DeviceError(f"unknown target '{about['arch']}'; choose from {known}")
-        device = Device(about["name"], NAMED_TARGETS[about["arch"]])
+        try:
+            device = Device(about["name"], Target.named(about["arch"]))
+        except ValueError as error:
+            raise DeviceError(str(error)) from None
     else:
         target = Target(**{field.name: about[field.name] for field in dataclasses.fields(Target)})
         details = {key: about[key] for key in ("product", "memory_bytes", "kind_count", "library")}
         device = _CLASSES[about["kind"]](about["name"], target, **details)
     return _devices.setdefault(device.name, device)
+
+
+def _describe(name: str | None) -> dict[str, Any]:
+    text = hipdnn_backend.ffi.new("char[]", _TEXT_BYTES)
+    try:
+        check(hipdnn_backend.pyhipdnnDescribeDevice((name or "").encode(), text, _TEXT_BYTES))
+    except HipdnnError as error:
+        raise DeviceError(str(error)) from None
+    return dict(json.loads(hipdnn_backend.ffi.string(text).decode(errors="surrogateescape")))
 
 
 def device_count(kind: str | None = None) -> int:

@@ -158,6 +158,7 @@ class GpuDevice(Device, ABC):
     def load_function(self, image: bytes, symbol: str) -> Function:
         module = int(self._call("ModuleLoadData", host_span(image)[0]))
 
+        # `held` keeps the image for as long as the module, in case the runtime reads it late.
         def unload(held: bytes = image) -> None:
             # Its last launch may still be running.
             self.synchronize()

@@ -114,6 +114,10 @@ class GraphSpec:
         default = self.intermediate_data_type if tensor.virtual else self.io_data_type
         return dataclasses.replace(tensor, data_type=default)
 
+    def compute_type_of(self, node: Operation) -> DataType:
+        own = node.compute_data_type
+        return self.compute_data_type if own is DataType.NOT_SET else own
+
     def validated(self) -> "GraphSpec":
         """This graph as engines see it: checked, fully typed, sorted, its extensions typed.
 
@@ -127,8 +131,8 @@ class GraphSpec:
         nodes = []
         for node in self._sorted_nodes():
             node = node.map_tensors(lambda tensor: tensors[tensor.uid])
-            if node.compute_data_type is DataType.NOT_SET:
-                node = dataclasses.replace(node, compute_data_type=self.compute_data_type)
+            if (compute_type := self.compute_type_of(node)) is not node.compute_data_type:
+                node = dataclasses.replace(node, compute_data_type=compute_type)
             nodes.append(from_wire_form(node).completed())
         return dataclasses.replace(self, nodes=tuple(nodes)).check_roles()
 
@@ -147,7 +151,8 @@ class GraphSpec:
         elif tensor.is_pass_by_value:
             raise GraphError(f"tensor {tensor.label} is an output, so it cannot be pass-by-value")
         elif not tensor.virtual:
-            first = int(tensor.ragged_offset is not None)
+            # A ragged tensor's offsets place its entries, so its first stride means nothing.
+            first = 0 if tensor.ragged_offset is None else 1
             if overlaps_itself(tensor.dims[first:], tensor.strides[first:]):
                 raise GraphError(
                     f"output {tensor.label} overlaps itself: dims {list(tensor.dims)}, "

@@ -334,7 +334,10 @@ def _describe(field: "dataclasses.Field[Any]", attributes: str) -> Field:
         presence = "optional" if default in (None, (), b"") else "defaulted"
 
     role, given = field.metadata["role"], field.metadata["attribute"]
-    attribute = given[1:] if given[:1] == "=" else attributes.format(given or field.name.upper())
+    if given.startswith("="):
+        attribute = given.removeprefix("=")
+    else:
+        attribute = attributes.format(given or field.name.upper())
     wire = field.metadata["wire"] or field.name + ("" if role == "setting" else "_tensor_uid")
     return Field(
         field.name, wire, f"HIPDNN_ATTR_{attribute}", role, element, is_list, presence, default

@@ -51,12 +51,11 @@ def applicable_engines(path: bytes, device: bytes, graph: bytes, _: bytes) -> by
 
 
 def decline_reason(path: bytes, device: bytes, graph: bytes, engine_id: bytes) -> str:
-    return _request(_provider(path).engines[_WORD.unpack(engine_id)[0]], device, graph).reason
+    return _engine_request(path, device, graph, *_WORD.unpack(engine_id)).reason
 
 
 def engine_details(path: bytes, device: bytes, graph: bytes, engine_id: bytes) -> bytes:
-    engine = _provider(path).engines[_WORD.unpack(engine_id)[0]]
-    return _request(engine, device, graph).details()
+    return _engine_request(path, device, graph, *_WORD.unpack(engine_id)).details()
 
 
 def workspace_bytes(path: bytes, device: bytes, graph: bytes, config: bytes) -> bytes:
@@ -73,29 +72,34 @@ def rebuild_plan(path: bytes, device: bytes, recipe: bytes, workspace_limit: byt
     """As `build_plan`, from the recipe in a saved plan."""
     head, _, graph = recipe.partition(b"\0")
     engine_id, chosen = json.loads(head)
-    request = _request(_provider(path).engines[engine_id], device, graph)
+    request = _engine_request(path, device, graph, engine_id)
     return _build(request, request.settle(chosen), _WORD.unpack(workspace_limit)[0])
 
 
 def execute_plan(head: bytes, frame: bytes) -> None:
+    """`frame` has each bound tensor's address, and with overrides each one's dims and strides."""
     number, workspace, stream = array("Q", head)
     plan, tensors = _plans[number]
     split = len(tensors) * _WORD.size
     addresses = zip(tensors, array("Q", frame[:split]), strict=True)
-    overrides = {}
-    if sizes := array("q", frame[split:]):
-        remaining = iter(sizes)
-        for tensor in tensors:
-            dims = tuple(itertools.islice(remaining, tensor.rank))
-            shape = Shape(dims, tuple(itertools.islice(remaining, tensor.rank)))
-            if shape != (tensor.dims, tensor.strides):
-                overrides[tensor.uid] = shape
     pointers = {tensor.uid: address for tensor, address in addresses}
+    overrides = _changed_shapes(tensors, frame[split:]) if len(frame) > split else {}
     plan.execute(Execution(pointers, workspace, stream, overrides))
 
 
 def release_plan(number: bytes) -> None:
     del _plans[_WORD.unpack(number)[0]]
+
+
+def _changed_shapes(tensors: list[TensorSpec], sizes: bytes) -> dict[int, Shape]:
+    remaining = iter(array("q", sizes))
+    changed = {}
+    for tensor in tensors:
+        dims = tuple(itertools.islice(remaining, tensor.rank))
+        strides = tuple(itertools.islice(remaining, tensor.rank))
+        if (dims, strides) != (tensor.dims, tensor.strides):
+            changed[tensor.uid] = Shape(dims, strides)
+    return changed
 
 
 def _provider(path: bytes) -> Provider:
@@ -108,6 +112,10 @@ def _request(engine: Engine, device: bytes, graph: bytes) -> Request:
     return Subject.of(graph).request(engine, get_device(device.decode()))
 
 
+def _engine_request(path: bytes, device: bytes, graph: bytes, engine_id: int) -> Request:
+    return _request(_provider(path).engines[engine_id], device, graph)
+
+
 def _configured(path: bytes, device: bytes, graph: bytes, config: bytes) -> tuple[Request, Knobs]:
     record = wire.decode("EngineConfig", config)
     chosen = {}
@@ -117,7 +125,7 @@ def _configured(path: bytes, device: bytes, graph: bytes, config: bytes) -> tupl
             raise HipdnnPluginException(PluginStatus.BAD_PARAM, message)
         _, choice = setting["value"]
         chosen[setting["knob_id"]] = choice["value"]
-    request = _request(_provider(path).engines[record["engine_id"]], device, graph)
+    request = _engine_request(path, device, graph, record["engine_id"])
     return request, request.settle(chosen)
 
 

@@ -110,8 +110,9 @@ class Attention(Operation):
         batch, heads, _, features = self.q.dims
         for port, width in (("k", features), ("v", self.v.dims[3])):
             tensor = getattr(self, port)
-            outer, length = tensor.dims[0:3:2] if port in paged else (batch, self.key_count)
-            check_dims(port, tensor, (outer, tensor.dims[1], length, width))
+            # A pool has any number of pages, of any size.
+            leading = tensor.dims[:3] if port in paged else (batch, tensor.dims[1], self.key_count)
+            check_dims(port, tensor, (*leading, width))
             require(
                 heads % tensor.dims[1] == 0,
                 f"{port} has {tensor.dims[1]} heads, which does not divide q's {heads}",

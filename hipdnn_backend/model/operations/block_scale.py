@@ -63,9 +63,10 @@ class BlockScaleQuantize(Operation):
         )
         order = axis_order(x.strides)
         if self.transpose:
-            inward = sorted(range(x.rank), key=lambda axis: (x.strides[axis], x.dims[axis] != 1))
-            turn = 0 if self.axis is None else inward.index(self.axis)
-            order = tuple(reversed(inward[turn:] + inward[:turn]))
+            # The axes rotate in memory until the blocked one is innermost.
+            outward = sorted(range(x.rank), key=lambda axis: (x.strides[axis], x.dims[axis] != 1))
+            turn = 0 if self.axis is None else outward.index(self.axis)
+            order = tuple(reversed(outward[turn:] + outward[:turn]))
         return {
             "y": Expected(x.dims, order),
             "scale": Expected(_scale_dims(x.dims, self.blocks), order),

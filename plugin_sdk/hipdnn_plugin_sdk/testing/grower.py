@@ -5,12 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    TensorSpec,
-    is_float,
-)
+from hipdnn_backend.model import DataType, Dims, TensorSpec, is_float
 from hipdnn_backend.model.operation import broadcasts_to
 from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Sketch
 
@@ -59,10 +54,10 @@ class Grower:
         sketch.intermediate = self.pick((sketch.compute, sketch.compute, sketch.io))
 
     def dims(self, rank: int) -> Dims:
+        most = _MOST_ELEMENTS[self.large]
+        least = min(most // 16, max(LARGE_SIZES) ** rank) if self.large else 2
         while True:
             dims = tuple(self.pick(LARGE_SIZES if self.large else SIZES) for _ in range(rank))
-            most = _MOST_ELEMENTS[self.large]
-            least = min(most // 16, max(LARGE_SIZES) ** rank) if self.large else 2
             if least <= math.prod(dims) <= most:
                 return dims
 
@@ -101,9 +96,9 @@ class Grower:
         if self.chance(0.3):
             scalar = self.sketch.host_scalar("s") if self.chance(0.3) else None
             return _Value(scalar or self.sketch.constant(self.pick((0.5, -1.25, 0.3))))
-        return self.fresh(
-            [self.pick((1, size)) for size in dims][self.pick((0, 0, len(dims) - 1)) :]
-        )
+        thinned = [self.pick((1, size)) for size in dims]
+        first_axis = self.pick((0, 0, len(dims) - 1))
+        return self.fresh(thinned[first_axis:])
 
     def keep(self, tensor: TensorSpec, size: float = 1.0) -> None:
         if size > TAME:

@@ -1,4 +1,7 @@
-"""Seeded random graphs: mixed operations, types and strides, shared values and several outputs."""
+"""Seeded random graphs: mixed operations, types and strides, shared values and several outputs.
+
+A seed names a graph, so the draws of each step must keep their order.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +11,6 @@ from hipdnn_backend import model
 from hipdnn_backend.model import (
     DataType,
     GraphSpec,
-    MoeGroupedMatmulMode,
     PaddingMode,
     PointwiseMode,
     ReductionMode,
@@ -39,7 +41,6 @@ _GENTLE = (
     "TANH_BWD GELU_APPROX_TANH_BWD SIGMOID_BWD SOFTPLUS_BWD"
 )
 _SINGULAR = "LOG SQRT RSQRT RECIPROCAL DIV"
-
 
 _ANY_RANK = (1, 2, 2, 3, 3, 4, 4, 4, 5)
 
@@ -76,7 +77,7 @@ def _pointwise(grow: Grower) -> None:
 
 def _singular(grow: Grower, x: TensorSpec, other: TensorSpec, other_size: float) -> None:
     sketch, name = grow.sketch, grow.pick([*_SINGULAR.split(), "EXP", "TAN"])
-    numerator = [other] * (name == "DIV")
+    numerator = [other] if name == "DIV" else []
     if grow.chance(0.3):
         # Ill-conditioned and perhaps not finite, so nothing else reads it.
         grow.finals.append(sketch.apply(name, *numerator, x))
@@ -139,7 +140,7 @@ def _reduction(grow: Grower) -> None:
     long = [axis for axis, length in enumerate(x.dims) if length > 1]
     axes = tuple(grow.rng.sample(long, grow.rng.randint(1, len(long))))
     count = math.prod(x.dims[axis] for axis in axes)
-    mode = grow.pick([*ReductionMode, ReductionMode.ADD, ReductionMode.AVG][1:])
+    mode = grow.pick([*reduction.MODES, ReductionMode.ADD, ReductionMode.AVG])
     if grow.chance(0.15):
         grow.keep(fusion.add_softmax(sketch, x, axes[0]))
         return
@@ -206,10 +207,8 @@ def _extension(grow: Grower) -> None:
             y = extension.add_slice(sketch, x, *ranges)
         case "concatenate":
             other, other_size = grow.partner(x.dims, broadcast=False)
-            y, size = (
-                sketch.add(model.Concatenate, parts=(x, other), axis=axis).y,
-                size + other_size,
-            )
+            y = sketch.add(model.Concatenate, parts=(x, other), axis=axis).y
+            size += other_size
         case "gather":
             count = grow.rng.randint(1, 2 * x.dims[axis])
             index = sketch.tensor("index", (count,), grow.pick((DataType.INT32, DataType.INT64)))
@@ -266,7 +265,8 @@ def _matmul(grow: Grower) -> None:
         grow.keep(y, size * other_size * x.dims[-1])
         return
     batch = [grow.pick((1, length)) for length in x.dims[:-2]]
-    dims = (*batch, x.dims[-1], grow.pick(SIZES[: 4 if x.dims[-1] < 4 else None]))
+    widths = SIZES[:4] if x.dims[-1] < 4 else SIZES
+    dims = (*batch, x.dims[-1], grow.pick(widths))
     weight = sketch.tensor("weight", dims, layout=grow.pick((None, "swapped")))
     grow.keep(matmul.add_matmul(sketch, x, weight), 2 * size)
 
@@ -279,7 +279,7 @@ def _moe(grow: Grower) -> None:
         sketch.intermediate = sketch.compute
         grow.keep(moe.add_weight_gradient(sketch, token, experts, width), size * token.dims[1])
     else:
-        mode = grow.pick([*MoeGroupedMatmulMode][1:])
+        mode = grow.pick(moe.MODES)
         grow.keep(moe.add_grouped(sketch, mode, token, experts, width), 2 * size)
 
 
@@ -291,10 +291,8 @@ def _attention(grow: Grower) -> None:
         q = sketch.apply("MUL", q, 1 / size, out_0=sketch.virtual(sketch.io))
     keys = grow.pick(LARGE_SIZES[:-2] if grow.large else SIZES)
     shared = (batch, grow.pick((1, heads)), keys)
-    k, v = (
-        sketch.tensor("k", (*shared, depth)),
-        sketch.tensor("v", (*shared, grow.pick((depth, 8)))),
-    )
+    k = sketch.tensor("k", (*shared, depth))
+    v = sketch.tensor("v", (*shared, grow.pick((depth, 8))))
     scores = (batch, heads, queries, keys)
     options: dict[str, Any] = grow.pick(
         (
@@ -309,7 +307,7 @@ def _attention(grow: Grower) -> None:
         scores,
         bias=tuple(grow.pick((1, length)) for length in scores) if grow.chance(0.3) else None,
         padded=grow.chance(0.25),
-        dropout="random" * grow.chance(0.15),
+        dropout="random" if grow.chance(0.15) else "",
         **options,
     )
     if grow.chance(0.7):

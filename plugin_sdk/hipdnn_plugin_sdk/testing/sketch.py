@@ -1,10 +1,9 @@
 """How a case is written: a function that draws a graph, and says how to run it."""
 
 import dataclasses
-import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ FLOATS = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16)
 NON_FINITE = (np.nan, np.inf, -np.inf)
 
 
-class Size(enum.IntEnum):
+class Size(IntEnum):
     """A run at one size includes the smaller ones."""
 
     QUICK = 0
@@ -205,7 +204,10 @@ def case(
     """A case named after its function and everything passed to it."""
     words = [draw.__name__, *map(_word, arguments)]
     words += [key if value is True else f"{key}={_word(value)}" for key, value in options.items()]
-    words += [_word(io)] * (io is not DataType.FLOAT) + [layout] * (layout != "dense")
+    if io is not DataType.FLOAT:
+        words.append(_word(io))
+    if layout != "dense":
+        words.append(layout)
     return Case("-".join(words), size, draw, arguments, options, io, layout)
 
 

@@ -6,24 +6,10 @@ from typing import Any
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    DiagonalAlignment,
-    Dims,
-    TensorSpec,
-    ceil_div,
-)
+from hipdnn_backend.model import DataType, DiagonalAlignment, Dims, TensorSpec, ceil_div
 from hipdnn_backend.model.operations.attention import block_mask_dims
 from hipdnn_plugin_sdk.testing.families import extension, matmul
-from hipdnn_plugin_sdk.testing.sketch import (
-    FLOATS,
-    LAYOUTS,
-    Case,
-    Size,
-    Sketch,
-    case,
-    quick_if,
-)
+from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Case, Size, Sketch, case, quick_if
 
 _INT = DataType.INT32
 _RIGHT = DiagonalAlignment.BOTTOM_RIGHT

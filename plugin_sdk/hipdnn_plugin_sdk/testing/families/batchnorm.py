@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    TensorSpec,
-)
+from hipdnn_backend.model import DataType, Dims, TensorSpec
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
     LAYOUTS,
@@ -21,6 +17,10 @@ from hipdnn_plugin_sdk.testing.sketch import (
     quick_if,
     sprinkled,
 )
+
+
+def saved_statistics(are_saved: bool) -> list[str]:
+    return ["mean", "inv_variance"] if are_saved else []
 
 
 def channel_dims(x: TensorSpec) -> Dims:
@@ -47,7 +47,7 @@ def add_training(
 ) -> model.Batchnorm:
     fields = per_channel(sketch, x, "scale", "bias")
     fields["epsilon"] = sketch.host_scalar("epsilon") if host else sketch.constant(1e-3)
-    written = ["mean", "inv_variance"] * saved
+    written = saved_statistics(saved)
     if running:
         fields |= per_channel(sketch, x, "prev_running_mean", "prev_running_variance")
         fields["momentum"] = sketch.host_scalar("momentum") if host else sketch.constant(0.1)
@@ -58,7 +58,7 @@ def add_training(
 
 
 def add_backward(sketch: Sketch, dy: TensorSpec, x: TensorSpec, saved: bool = True) -> TensorSpec:
-    operands = per_channel(sketch, x, "scale", *["mean", "inv_variance"] * saved)
+    operands = per_channel(sketch, x, "scale", *saved_statistics(saved))
     node = sketch.add(model.BatchnormBackward, dy=dy, x=x, **operands)
     sketch.statistics(node, "dscale", "dbias")
     return node.dx

@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    ConvolutionMode,
-    DataType,
-    Dims,
-    TensorSpec,
-)
+from hipdnn_backend.model import ConvolutionMode, DataType, Dims, TensorSpec
 from hipdnn_plugin_sdk.testing.families import batchnorm, block_scale
 from hipdnn_plugin_sdk.testing.families.resample import per_axis
 from hipdnn_plugin_sdk.testing.sketch import (
@@ -60,10 +55,8 @@ def forward(sketch: Sketch, image: Dims, filters: Dims, **geometry: Any) -> None
 
 
 def data_gradient(sketch: Sketch, image: Dims, filters: Dims, **geometry: Any) -> None:
-    dy, w = (
-        sketch.tensor("dy", output_dims(image, filters, **geometry)),
-        sketch.tensor("w", filters),
-    )
+    dy = sketch.tensor("dy", output_dims(image, filters, **geometry))
+    w = sketch.tensor("w", filters)
     fields = settings(len(image), **geometry)
     node = sketch.add(model.ConvolutionBwd, dy=dy, w=w, dx=sketch.virtual(dims=image), **fields)
     _result(sketch, node.dx, "dx")

@@ -5,22 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    ReductionMode,
-    TensorSpec,
-)
+from hipdnn_backend.model import DataType, Dims, ReductionMode, TensorSpec
 from hipdnn_plugin_sdk.testing.families.reduction import add_reduction
-from hipdnn_plugin_sdk.testing.sketch import (
-    FLOATS,
-    LAYOUTS,
-    Case,
-    Size,
-    Sketch,
-    case,
-    quick_if,
-)
+from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Case, Size, Sketch, case, quick_if
 
 
 def add_reshape(sketch: Sketch, x: TensorSpec, dims: Dims) -> TensorSpec:

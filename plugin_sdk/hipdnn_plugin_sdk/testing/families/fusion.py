@@ -4,24 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    ReductionMode,
-    ResampleMode,
-    TensorSpec,
-)
+from hipdnn_backend.model import DataType, Dims, ReductionMode, ResampleMode, TensorSpec
 from hipdnn_plugin_sdk.testing.families import batchnorm, block_scale, norm, resample
 from hipdnn_plugin_sdk.testing.families.reduction import add_reduction
-from hipdnn_plugin_sdk.testing.sketch import (
-    FLOATS,
-    LAYOUTS,
-    Case,
-    Size,
-    Sketch,
-    case,
-    quick_if,
-)
+from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Case, Size, Sketch, case, quick_if
 
 
 def add_softmax(sketch: Sketch, x: TensorSpec, axis: int) -> TensorSpec:

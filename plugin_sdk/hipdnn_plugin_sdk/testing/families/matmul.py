@@ -3,12 +3,7 @@
 from collections.abc import Iterator
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    TYPES,
-    DataType,
-    Dims,
-    TensorSpec,
-)
+from hipdnn_backend.model import TYPES, DataType, Dims, TensorSpec
 from hipdnn_plugin_sdk.testing.families import block_scale, extension, fusion, norm
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,

@@ -4,22 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    MoeGroupedMatmulMode,
-    TensorSpec,
-)
-from hipdnn_plugin_sdk.testing.sketch import (
-    FLOATS,
-    Case,
-    Size,
-    Sketch,
-    case,
-    quick_if,
-)
+from hipdnn_backend.model import DataType, Dims, MoeGroupedMatmulMode, TensorSpec
+from hipdnn_plugin_sdk.testing.sketch import FLOATS, Case, Size, Sketch, case, quick_if
 
-_MODES = [mode for mode in MoeGroupedMatmulMode if mode.value >= 0]
+MODES = [mode for mode in MoeGroupedMatmulMode if mode.value >= 0]
 _TOP_K = 2
 
 
@@ -87,7 +75,7 @@ def weight_gradient(sketch: Sketch, sizes: Dims, **options: Any) -> None:
 
 def cases() -> Iterator[Case]:
     small, medium = (3, 22, 19, 12), (8, 1030, 256, 200)
-    for mode in _MODES:
+    for mode in MODES:
         yield from (
             case(grouped, mode, small, io=io, size=quick_if(io is DataType.HALF)) for io in FLOATS
         )
@@ -100,8 +88,8 @@ def cases() -> Iterator[Case]:
         yield case(grouped, mode, small, starts=(4, 9, 9))
         yield case(grouped, mode, small, starts=(4, 9, 22), gated=True)
         yield case(grouped, mode, medium, io=DataType.BFLOAT16, size=Size.MEDIUM)
-    yield case(grouped, _MODES[0], (1, 1, 1, 1))
-    yield case(grouped, _MODES[0], (64, 100, 32, 32), io=DataType.HALF, size=Size.MEDIUM)
+    yield case(grouped, MODES[0], (1, 1, 1, 1))
+    yield case(grouped, MODES[0], (64, 100, 32, 32), io=DataType.HALF, size=Size.MEDIUM)
     yield from (
         case(weight_gradient, small, io=io, size=quick_if(io is DataType.HALF)) for io in FLOATS
     )

@@ -6,12 +6,8 @@ from typing import Any
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    NormFwdPhase,
-    TensorSpec,
-)
+from hipdnn_backend.model import DataType, Dims, NormFwdPhase, TensorSpec
+from hipdnn_plugin_sdk.testing.families.batchnorm import saved_statistics
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
     LAYOUTS,
@@ -49,7 +45,7 @@ def add_layernorm(
         epsilon=sketch.host_scalar("epsilon") if host else sketch.constant(1e-3),
         normalized_dim_count=count,
         forward_phase=_phase(training),
-        **sketch.virtuals(*["mean", "inv_variance"] * training),
+        **sketch.virtuals(*saved_statistics(training)),
     )
     sketch.statistics(node, "mean", "inv_variance")
     return node.y
@@ -92,7 +88,7 @@ def add_layernorm_backward(
         scale=sketch.tensor("scale", _scale_dims(x, count)),
         epsilon=sketch.constant(0.01) if epsilon else None,
         normalized_dim_count=count,
-        **{name: sketch.parameter(name, rows) for name in ["mean", "inv_variance"] * saved},
+        **{name: sketch.parameter(name, rows) for name in saved_statistics(saved)},
     )
     sketch.statistics(node, "dscale", "dbias")
     return node.dx

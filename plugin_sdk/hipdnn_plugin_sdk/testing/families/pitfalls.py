@@ -15,13 +15,7 @@ from hipdnn_backend.model import (
     TensorSpec,
 )
 from hipdnn_plugin_sdk.testing.families import block_scale, convolution, matmul, reduction, resample
-from hipdnn_plugin_sdk.testing.sketch import (
-    LAYOUTS,
-    Case,
-    Size,
-    Sketch,
-    case,
-)
+from hipdnn_plugin_sdk.testing.sketch import LAYOUTS, Case, Size, Sketch, case
 
 
 def _norm_operands(
@@ -60,9 +54,8 @@ def layernorm_far_from_zero(sketch: Sketch) -> None:
 
 
 def layernorm_tiny_epsilon(sketch: Sketch) -> None:
-    y, _, inverse = _layernorm(
-        sketch, sketch.tensor("x", (1, 10), values=0), epsilon=1e-12
-    ).output_tensors
+    x = sketch.tensor("x", (1, 10), values=0)
+    y, _, inverse = _layernorm(sketch, x, epsilon=1e-12).output_tensors
     sketch.result(y, expected=0)
     sketch.result(inverse, "inv_variance", DataType.FLOAT, expected=1e6)
 

@@ -5,13 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hipdnn_backend.model import (
-    TYPES,
-    DataType,
-    Dims,
-    PointwiseMode,
-    TensorSpec,
-)
+from hipdnn_backend.model import TYPES, DataType, Dims, PointwiseMode, TensorSpec
 from hipdnn_backend.model.operations.pointwise import input_count
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
@@ -123,9 +117,7 @@ def exact_int64(sketch: Sketch) -> None:
 def scalar(sketch: Sketch, state: str, data_type: DataType) -> None:
     fields: dict[str, Any] = {"is_runtime_pass_by_value": state in ("host", "default")}
     if state in ("constant", "default"):
-        fields["value"] = 3 if TYPES[data_type].kind == "integer" else True
-        if TYPES[data_type].kind == "float":
-            fields["value"] = 0.3
+        fields["value"] = {"float": 0.3, "integer": 3, "boolean": True}[TYPES[data_type].kind]
     factor = sketch.input("factor", (1,), data_type, **fields)
     sketch.result(sketch.apply("MUL", sketch.tensor("x", (4, 9)), factor))
 

@@ -5,22 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    ReductionMode,
-    TensorSpec,
-)
-from hipdnn_plugin_sdk.testing.sketch import (
-    LAYOUTS,
-    Case,
-    Size,
-    Sketch,
-    case,
-    quick_if,
-)
+from hipdnn_backend.model import DataType, Dims, ReductionMode, TensorSpec
+from hipdnn_plugin_sdk.testing.sketch import LAYOUTS, Case, Size, Sketch, case, quick_if
 
-_MODES = [mode for mode in ReductionMode if mode is not ReductionMode.NOT_SET]
+MODES = [mode for mode in ReductionMode if mode is not ReductionMode.NOT_SET]
 
 
 def add_reduction(
@@ -63,7 +51,7 @@ def override(sketch: Sketch, mode: ReductionMode) -> None:
 
 
 def cases() -> Iterator[Case]:
-    for mode in _MODES:
+    for mode in MODES:
         yield case(reduce, mode, (3, 5, 7), (2,), size=Size.QUICK)
         yield case(reduce, mode, (3, 5, 7), (0, 2), io=DataType.HALF)
         yield case(reduce, mode, (9, 33), (0,), io=DataType.BFLOAT16)

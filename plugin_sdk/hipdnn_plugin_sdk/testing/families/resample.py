@@ -6,13 +6,7 @@ from typing import Any
 import numpy as np
 
 from hipdnn_backend import model
-from hipdnn_backend.model import (
-    DataType,
-    Dims,
-    PaddingMode,
-    ResampleMode,
-    TensorSpec,
-)
+from hipdnn_backend.model import DataType, Dims, PaddingMode, ResampleMode, TensorSpec
 from hipdnn_plugin_sdk.testing.sketch import (
     FLOATS,
     LAYOUTS,
