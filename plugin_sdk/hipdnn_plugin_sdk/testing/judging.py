@@ -1,5 +1,6 @@
 """Running one case on an engine, and judging the results."""
 
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 
@@ -18,6 +19,8 @@ from hipdnn_plugin_sdk.testing.sketch import Case, Size
 # A prime, so that an offset that wraps at a power of two lands on another row.
 _PERIOD = 7
 _WINDOWS = 32
+# The backend's words for an engine that refuses a graph, or that is for another kind of device.
+_DECLINE = re.compile(r"(does not apply to this graph: |(?=does not serve ))(?P<reason>.*)", re.S)
 
 
 class Declined(Exception):
@@ -57,11 +60,11 @@ def _build(graph: GraphSpec, handle: Handle, engine: str, knobs: Knobs | None) -
         try:
             chosen = Engine.create(descriptor, engine_id)
         except HipdnnError as error:
+            declined = _DECLINE.search(str(error))
             # The SDK sets aside an engine whose check raises, as if it had declined.
-            _, declined, reason = str(error).partition("does not apply to this graph: ")
-            if not declined or reason.startswith("its check failed"):
+            if not declined or declined["reason"].startswith("its check failed"):
                 raise
-            raise Declined(reason) from None
+            raise Declined(declined["reason"]) from None
         return Config(chosen, knobs).build()
 
 

@@ -1,4 +1,4 @@
-"""The conformance kit names what is wrong with its arguments before it runs anything."""
+"""The conformance kit as a program: its self-test, and how it names a wrong argument."""
 
 import pytest
 
@@ -17,14 +17,14 @@ ENGINE = "REFERENCE_ENGINE"
         (["--case=random/1", "--save=."], "cannot write ."),
     ],
 )
-def test_from_a_shell(capsys, arguments, message):
+def test_a_wrong_option_is_named(capsys, arguments, message):
     with pytest.raises(SystemExit) as raised:
         main(["--engine", ENGINE, *arguments])
     assert raised.value.code == 2
     assert message in capsys.readouterr().err
 
 
-def test_from_python():
+def test_a_wrong_argument_is_named():
     with pytest.raises(ValueError, match="no size 'big'; there are quick"):
         select_cases(size="big")
     with pytest.raises(ValueError, match="seed cannot be negative"):
@@ -33,3 +33,10 @@ def test_from_python():
         conformance_tests(ENGINE, plugins="a.py")
     with pytest.raises(TypeError, match="list of paths"):
         run_suite([], ENGINE, plugins="a.py")
+
+
+def test_the_self_test_passes_over_an_engine_for_other_devices(capsys):
+    assert main(["--short", "--device=cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert "TRITON_ENGINE takes none of the cases on cpu" in printed
+    assert f"LLVM_ENGINE on cpu: {len(select_cases(size='quick'))} passed" in printed
