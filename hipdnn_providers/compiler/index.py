@@ -159,6 +159,12 @@ class Index:
         return frozenset(atom for atom in self.atoms() if isinstance(atom, Axis))
 
     @property
+    def nesting(self) -> int:
+        """How many quotients lie within one another."""
+        inner = (atom.index.nesting for atom, _ in self.terms if isinstance(atom, Quotient))
+        return 1 + max(inner, default=-1)
+
+    @property
     def lookups(self) -> tuple["Value", ...]:
         return tuple(dict.fromkeys(atom.value for atom in self.atoms() if isinstance(atom, Lookup)))
 

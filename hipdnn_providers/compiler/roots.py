@@ -4,7 +4,7 @@ Every other value is computed again wherever it is read. A root costs nothing wh
 share its kernel; otherwise it goes through memory.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hipdnn_backend.model import TYPES
 from hipdnn_providers.compiler.ir import Value, postorder
@@ -14,6 +14,10 @@ from hipdnn_providers.compiler.lowering.context import Program
 # grows faster than their length.
 _MOST_SOURCES = 48
 _GREATEST_DEPTH = 1024
+# A reshape after a transpose puts a quotient within the last one, which multiplies an index's size
+# and its factors. Up to the depth below, it is worth finding out how many of them cancel.
+_MOST_DIVISIONS = 2
+_DEEPEST_LOOK = 64
 # Up to here, computing a value again beats writing and reading it.
 _CHEAP_OPERATIONS = 16
 
@@ -27,6 +31,8 @@ class Expression:
     operations: int = 0
     """Counted as a tree, so too many where parts are shared."""
     depth: int = 0
+    divisions: int = 0
+    """A bound on how many quotients lie within one another in its indices."""
 
     @property
     def bytes_read(self) -> int:
@@ -61,18 +67,34 @@ class Roots:
                 views[value.args[0]] = views.get(value.args[0], 0) + 1
         for value in self.order:
             parts = [self._as_read(arg) for arg in value.args]
-            found = self.expressions[value] = Expression(
+            found = Expression(
                 tuple(dict.fromkeys(source for part in parts for source in part.sources)),
                 min(sum(part.operations for part in parts) + (value.op != "view"), 2**30),
                 max((part.depth for part in parts), default=0) + 1,
+                max((part.divisions for part in parts), default=0) + _divides(value),
             )
+            # Only the graph's own tensors are cut: a main loop's windows are not meant for memory.
+            is_tangled = found.divisions > _MOST_DIVISIONS and value in self._program.tensors
+            if is_tangled and found.depth <= _DEEPEST_LOOK and not self._is_root(value):
+                found = replace(found, divisions=self._divisions_left(value))
+                is_tangled = found.divisions > _MOST_DIVISIONS
+            self.expressions[value] = found
             is_large = len(found.sources) > _MOST_SOURCES or found.depth > _GREATEST_DEPTH
             is_reread = views.get(value, 0) > 1 and found.operations > _CHEAP_OPERATIONS
-            if (is_large or is_reread) and value.op != "anchor":
+            if (is_large or is_reread or is_tangled) and value.op != "anchor":
                 self.chosen.add(value)
 
+    def _divisions_left(self, value: Value) -> int:
+        parts = list(postorder([self._program.operand(value, self._is_root).value]))
+        indices = [part.attr[1] for part in parts if part.op == "load"]
+        indices += [part.attr for part in parts if part.op == "index"]
+        return max((index.nesting for index in indices), default=0)
+
+    def _is_root(self, value: Value) -> bool:
+        return value.op == "input" or value in self.chosen
+
     def _as_read(self, value: Value) -> Expression:
-        if value.op == "input" or value in self.chosen:
+        if self._is_root(value):
             return Expression((value,))
         return self.expressions[value] if value.args else Expression()
 
@@ -120,6 +142,10 @@ class Roots:
         stream_bits = sum(TYPES[source.data_type].bits for source in streams)
         is_small = expression.operations <= _CHEAP_OPERATIONS
         return is_small and stream_bits <= TYPES[value.data_type].bits
+
+
+def _divides(value: Value) -> bool:
+    return value.op == "view" and any(index.nesting for index in value.attr.coordinates)
 
 
 def _may_repeat(view: Value) -> bool:

@@ -150,6 +150,26 @@ def test_launches(graph, names):
     assert [draft.program.name for draft in drafts(graph)] == names
 
 
+def shuffled(dims, permutation, count):
+    sketch = Sketch()
+    x = sketch.tensor("x", dims)
+    for _ in range(count):
+        turned = sketch.add(model.Transpose, x=x, permutation=permutation).y
+        x = sketch.add(model.Reshape, x=turned, y=sketch.virtual(dims=dims)).y
+    sketch.result(sketch.apply("NEG", x))
+    return sketch.graph()
+
+
+@pytest.mark.parametrize(
+    ("dims", "permutation", "launches"),
+    [((6, 35), (1, 0), 5), ((2, 3, 5, 7), (2, 0, 3, 1), 5), ((6, 35), (0, 1), 1)],
+)
+def test_a_chain_of_views_is_cut_where_its_indices_do_not_cancel(dims, permutation, launches):
+    graph = shuffled(dims, permutation, 14)
+    assert len(drafts(graph)) == launches
+    check(graph)
+
+
 def test_attention_keeps_no_scores_in_the_workspace():
     sketch = Sketch()
     ports = {port: sketch.tensor(port, (1, 2, 4096, 64)) for port in "qkv"}
