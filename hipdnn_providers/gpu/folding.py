@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from hipdnn_backend.model import is_float
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.gpu.source import Source
-from hipdnn_providers.gpu.spelling import (
-    pattern,
-)
+from hipdnn_providers.gpu.spelling import pattern
 
 
 def reduce_tile(

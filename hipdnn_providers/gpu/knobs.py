@@ -11,7 +11,7 @@ from hipdnn_backend.model import (
     Sdpa,
     SdpaBackward,
 )
-from hipdnn_plugin_sdk import Knob
+from hipdnn_plugin_sdk import Knob, Knobs
 
 
 def _powers_of_two(least: int, greatest: int) -> tuple[int, ...]:
@@ -114,6 +114,10 @@ _KNOBS_BY_NODE: dict[type, tuple[Knob, ...]] = {
     Sdpa: (*_ATTENTION_KNOBS, ATTENTION_SPLITS),
     SdpaBackward: (*_ATTENTION_KNOBS, *ATTENTION_KEY_TILES),
 }
+
+
+def is_on(switch: Knob, knobs: Knobs, by_rule: bool) -> bool:
+    return {"on": True, "off": False, "auto": by_rule}[str(knobs[switch.name])]
 
 
 def knobs_for(graph: GraphSpec) -> list[Knob]:

@@ -7,22 +7,27 @@ from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
-from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
+from hipdnn_providers.compiler.folds import (
+    combined_shares,
+    fold_depths,
+    fold_stages,
+    is_fold_over,
+    kept,
+    share_axis,
+)
+from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import (
-    Buffer,
     LoopKernel,
     Store,
-    fold,
-    load,
-    replaced,
     values_of,
+    with_values,
 )
 from hipdnn_providers.compiler.moments import expand_moments
 from hipdnn_providers.gpu.frame import Frame, Sweep, anything, is_load
 from hipdnn_providers.gpu.knobs import TILING_KNOBS
 from hipdnn_providers.gpu.positions import Span
-from hipdnn_providers.gpu.source import Draft, Source
+from hipdnn_providers.gpu.source import REGISTERS_A_UNIT, Draft, Source
 from hipdnn_providers.gpu.tile import Tile, precise_values
 from hipdnn_providers.gpu.tiling import Dim, choose_tiling, power_of_two
 
@@ -30,31 +35,9 @@ from hipdnn_providers.gpu.tiling import Dim, choose_tiling, power_of_two
 # Rows that span a batch are padded more, and their masks make each pass dearer.
 _LONGEST_TWO_PASS_ROW = {False: 8192, True: 256}
 
-# Of one NVIDIA multiprocessor.
-_REGISTERS = 65536
-
 
 def emit_loops(kernel: LoopKernel, target: Target, knobs: Knobs) -> list[Draft]:
     return _Writer(kernel, target, knobs).drafts()
-
-
-class _Kept:
-    """Workspace in which a launch leaves a value for a later one."""
-
-    def __init__(self, value: Value, axes: Sequence[Axis], *, as_vectors: bool = True) -> None:
-        shape = tuple(axis.size for axis in axes) or (1,)
-        buffer = Buffer("partial", value.data_type, shape, dense_strides(shape))
-        if not as_vectors:
-            buffer = replace(buffer, alignment=buffer.element_bytes)
-        offset = dot(coordinates_of(axes), buffer.strides[: len(axes)])
-        varying = frozenset(axis for axis in axes if axis.size != 1)
-        self.store = Store(buffer, offset, value, varying)
-        self.loaded = load(buffer, offset)
-
-
-def _with_values(stores: Sequence[Store], new: Mapping[Value, Value]) -> tuple[Store, ...]:
-    pairs = zip(stores, replaced(values_of(stores), new), strict=True)
-    return tuple(replace(store, value=value) for store, value in pairs)
 
 
 def _needed(work: list[Value], known: Mapping[Value, Value]) -> list[Value]:
@@ -79,17 +62,8 @@ class _Writer:
         self._per_point = [s for s in kernel.stores if not s.axes.isdisjoint(kernel.rows)]
         self._per_row = [store for store in kernel.stores if store not in self._per_point]
 
-        # A row fold's stage is one more than that of the latest one it needs.
-        self._depths: dict[Value, int] = {}
-        self._stages: list[list[Value]] = []
-        for value in kernel.values():
-            depth = max((self._depths[arg] for arg in value.args), default=0)
-            if value.op == "fold" and value.attr[1] == kernel.rows:
-                if depth == len(self._stages):
-                    self._stages.append([])
-                self._stages[depth].append(value)
-                depth += 1
-            self._depths[value] = depth
+        self._depths = fold_depths(values_of(kernel.stores), kernel.rows)
+        self._stages = fold_stages(values_of(kernel.stores), kernel.rows)
 
         # Stores that need no last fold are made beside it, unless they could spoil a sample.
         are_ready = all(self._depths[store.value] < len(self._stages) for store in self._per_point)
@@ -107,7 +81,7 @@ class _Writer:
         if tiling.blocks == 1:
             return [self._looped_rows()]
         # Half-full steps would only add shares to combine.
-        steps = ceil_div(tiling.along.size, tiling.along.length * -(-tiling.unroll // 2))
+        steps = ceil_div(tiling.along.size, tiling.along.length * ceil_div(tiling.unroll, 2))
         shares = self._share_axis(apply("min", apply("max", steps, 2), tiling.blocks))
         return self._combined_apart(shares) if tiling.combines_apart else self._split_rows(shares)
 
@@ -228,16 +202,14 @@ class _Writer:
 
         share = Span((shares,), frame.source.assign("tl.program_id(1)", "share"))
         new = postorder(folds, stop=earlier.__contains__)
-        saved = {value: _Kept(value, across) for value in new if value.op == "saved"}
+        saved = {value: kept(value, across) for value in new if value.op == "saved"}
         # A block combines them fastest with one column to a thread.
         as_vectors = self._tiling.combines_apart
-        partials = {
-            value: _Kept(value, (shares, *across), as_vectors=as_vectors) for value in folds
-        }
-        tile.inside(share).store([each.store for each in partials.values()])
-        tile.store([each.store for each in saved.values()], f"({share.position} == 0)")
+        partials = {value: kept(value, (shares, *across), as_vectors=as_vectors) for value in folds}
+        tile.inside(share).store(list(partials.values()))
+        tile.store(list(saved.values()), f"({share.position} == 0)")
         earlier |= {value: each.loaded for value, each in saved.items()}
-        earlier |= _combinations(partials, shares)
+        earlier |= combined_shares(partials, shares)
         grid = [frame.tile_count("across"), shares.size]
         return self._draft(frame, grid, "rows split", Accesses(self._stage_stores(folds), folds))
 
@@ -274,12 +246,12 @@ class _Writer:
         ready = [store for store in self._per_row if self._depths[store.value] <= 1]
         made = ready + self._stage_stores(self._stages[0])
         rest = [store for store in kernel.stores if store not in made]
-        kept = {value: _Kept(value, across) for value in _needed(values_of(rest), settled)}
-        stores = [*ready, *(each.store for each in kept.values())]
+        handed_on = {value: kept(value, across) for value in _needed(values_of(rest), settled)}
+        stores = [*ready, *handed_on.values()]
         drafts = [first, *self._combining_kernel(stores, earlier, shares, across)]
         if rest:
-            stores_left = _with_values(rest, {value: each.loaded for value, each in kept.items()})
-            remainder = replace(kernel, stores=stores_left)
+            reads = {value: store.loaded for value, store in handed_on.items()}
+            remainder = replace(kernel, stores=with_values(rest, reads))
             if len(self._stages) == 1 and not kernel.block:
                 remainder = replace(remainder, rows=frozenset())
             knobs = self._knobs if remainder.rows else self._by_rule
@@ -291,13 +263,13 @@ class _Writer:
         self, stores: list[Store], reads: dict[Value, Value], shares: Axis, axes: Sequence[Axis]
     ) -> list[Draft]:
         rows = frozenset([shares])
-        kernel = LoopKernel((shares, *axes), _with_values(stores, reads), rows)
+        kernel = LoopKernel((shares, *axes), with_values(stores, reads), rows)
         return emit_loops(replace(kernel, nodes=self._kernel.nodes), self._target, self._by_rule)
 
     def _rows_and_columns(self) -> list[Draft]:
         """Each block takes many held rows and folds across them too; a second kernel ends that."""
         kernel, frame = self._kernel, self._frame("rows_and_columns")
-        folds = [v for v in kernel.values() if v.op == "fold" and v.attr[1] == kernel.columns]
+        folds = [value for value in kernel.values() if is_fold_over(value, kernel.columns)]
         stores = [store for store in kernel.stores if not store.axes.isdisjoint(kernel.columns)]
         work = [*values_of(stores), *folds]
         tiles = apply("max", frame.tile_count("across"), 2)
@@ -320,15 +292,15 @@ class _Writer:
                 self._fold_and_store(frame, tile, pieces, stores)
                 for piece, own in zip(pieces, totals, strict=True):
                     frame.accumulate(piece, folds, own)
-        partials = {value: _Kept(value, (shares, *self._tiling.along.axes)) for value in folds}
+        partials = {value: kept(value, (shares, *self._tiling.along.axes)) for value in folds}
         share = Span((shares,), frame.source.assign("tl.program_id(0)", "share"))
         dims = [frame.dims["across"]] if "across" in frame.dims else []
         for column, own in zip(columns, totals, strict=True):
             column.names.update(zip(folds, column.reduce(folds, own, dims), strict=True))
-            column.inside(share).store([each.store for each in partials.values()])
+            column.inside(share).store(list(partials.values()))
         first = self._draft(frame, [shares.size], "rows held, columns folded alongside")
         rest = [store for store in kernel.stores if store not in stores]
-        reads = _combinations(partials, shares)
+        reads = combined_shares(partials, shares)
         return [first, *self._combining_kernel(rest, reads, shares, self._tiling.along.axes)]
 
     @property
@@ -337,7 +309,7 @@ class _Writer:
 
     def _share_axis(self, size: Size) -> Axis:
         assert declared(size) > 1
-        return Axis(1 + max(axis.number for axis in self._kernel.axes), size)
+        return share_axis(self._kernel, size)
 
     def _frame(self, name: str) -> Frame:
         return Frame(Source(name, self._target, self._knobs), self._tiling, self._precise)
@@ -349,7 +321,7 @@ class _Writer:
         pieces = f"{tiling.unroll} of " if tiling.unroll > 1 else ""
         is_loop = frame.source.name not in ("map", "held_rows")
         # Left to itself, ptxas spills a loop's loads to fit more blocks than the grid has.
-        limit = min(255, _REGISTERS // (tiling.threads * tiling.resident))
+        limit = min(255, REGISTERS_A_UNIT // (tiling.threads * tiling.resident))
         return frame.source.draft(
             grid,
             tiling.threads // self._target.warp_size,
@@ -360,9 +332,3 @@ class _Writer:
             releases_early=not is_loop,
             options={"maxnreg": limit} if is_loop and self._target.kind == "cuda" else {},
         )
-
-
-def _combinations(partials: Mapping[Value, _Kept], shares: Axis) -> dict[Value, Value]:
-    """For each fold, the fold of its shares."""
-    over = frozenset([shares])
-    return {value: fold(value.attr[0], each.loaded, over) for value, each in partials.items()}

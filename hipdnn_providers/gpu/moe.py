@@ -15,7 +15,6 @@ from hipdnn_providers.compiler.kernel import AnchorKernel, Buffer, Operand
 from hipdnn_providers.compiler.lowering.context import Lowering
 from hipdnn_providers.compiler.lowering.moe import GroupedProduct, GroupedWeightGradient
 from hipdnn_providers.compiler.tensors import Anchor, anchor
-from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction import matrix_units, sums, walks
 from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking
 from hipdnn_providers.gpu.contraction.descriptors import Box, find_box
@@ -31,7 +30,6 @@ GROUPED_ANCHORS = (GroupedProduct, GroupedWeightGradient)
 
 # A block holds every group's edges in registers.
 _MOST_GROUPS = 8191
-_ROW_TILES_TOGETHER = 8
 _SEARCH_LENGTH = 1024
 
 
@@ -87,8 +85,7 @@ class _Writer:
         self.source = Source(name, loop.target, loop.knobs)
         self.token, self.other, self.edges = kernel.operands[0][:3]
         self.groups = declared(self.edges.shape[0]) - 1
-        self.allows_tf32 = loop.knobs[knob.TF32.name] in ("matmul", "all")
-        self.allows_tf32 &= matrix_units.has_tf32(loop.target)
+        self.allows_tf32 = matrix_units.may_use_tf32("matmul", loop.target, loop.knobs)
 
     def plan(self, factors: list[_Factor], result: Sequence[Axis], sizes: Sequence[Size]) -> None:
         """`sizes` are the rows, columns and depth of a typical group."""
@@ -207,7 +204,7 @@ class _Forward(_Writer):
 
     def _locate(self, number: str, column_tiles: str) -> None:
         """Within a group, neighbouring tiles share rows and columns, and so the cache."""
-        together, blocking = _ROW_TILES_TOGETHER, self.blocking
+        together, blocking = walks.ROWS_TOGETHER, self.blocking
         self.source.line(f"""
             is_past = tile_ends <= {number}
             group = tl.sum(is_past.to(tl.int32)) - 1
@@ -261,10 +258,8 @@ class _Forward(_Writer):
 
         One block lists those. It has nothing to do when the first group starts at 0.
         """
-        source, size = (
-            Source("grouped_spare_rows", self.loop.target, self.loop.knobs),
-            self._row.size,
-        )
+        source = Source("grouped_spare_rows", self.loop.target, self.loop.knobs)
+        size = self._row.size
         taken = source.pointer(Buffer("taken", DataType.INT32, (size,), (1,)))
         count, spare = source.integer(size), source.pointer(self._spare)
         first = self.at(self.edges, source.assign("tl.zeros([], tl.int32)"), source=source)
@@ -301,38 +296,18 @@ class _Backward(_Writer):
         factors = [_Factor(self.token, (depth, row)), _Factor(self.other, (depth, column))]
         self.plan(factors, (group, row, column), (features, outputs, ceil_div(tokens, self.groups)))
         blocking = self.blocking
-        counts = [
-            self.groups,
-            ceil_div(features, blocking.rows),
-            ceil_div(outputs, blocking.columns),
-        ]
-        number, *places = walks.unravel(source, source.assign("tl.program_id(0)", "block"), counts)
-        rows, columns = (
-            self.span(axis, f"{place} * {length}", length, dim)
-            for dim, (axis, place, length) in enumerate(
-                zip((row, column), places, self.shape, strict=True)
-            )
-        )
-        start, stop = (
-            self.at(self.edges, number),
-            self.at(self.edges, source.assign(f"{number} + 1")),
-        )
+        counts = [self.groups, *map(ceil_div, (features, outputs), self.shape)]
+        block = source.assign("tl.program_id(0)", "block")
+        number, down, across = walks.unravel(source, block, counts)
+        rows = self.span(row, f"{down} * {blocking.rows}", blocking.rows, 0)
+        columns = self.span(column, f"{across} * {blocking.columns}", blocking.columns, 1)
+        start = self.at(self.edges, number)
+        stop = self.at(self.edges, source.assign(f"{number} + 1"))
         total = matrix_units.start_total(source, self.shape, self.accumulator)
         with walks.loop(source, start, stop, str(blocking.depth)) as step:
-            tiles = (
-                self.tile(
-                    [blocking.rows, blocking.depth],
-                    rows,
-                    self.span(depth, step, blocking.depth, 1, stop),
-                ),
-                self.tile(
-                    [blocking.depth, blocking.columns],
-                    columns,
-                    self.span(depth, step, blocking.depth, 0, stop),
-                ),
-            )
-            pairs = zip(tiles, factors, strict=True)
-            loaded = [factor.load(tile) for tile, factor in pairs]
-            self.multiply_add(total, loaded)
+            left, right = (self.span(depth, step, blocking.depth, dim, stop) for dim in (1, 0))
+            tokens_tile = self.tile([blocking.rows, blocking.depth], rows, left)
+            other_tile = self.tile([blocking.depth, blocking.columns], columns, right)
+            self.multiply_add(total, [factors[0].load(tokens_tile), factors[1].load(other_tile)])
         self.finish(total, Span((group,), number), rows, columns)
         return self.drafted(counts[0] * counts[1] * counts[2])

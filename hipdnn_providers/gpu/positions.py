@@ -13,9 +13,7 @@ from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.tensors import index_type
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
-from hipdnn_providers.gpu.spelling import (
-    register_type,
-)
+from hipdnn_providers.gpu.spelling import register_type
 
 
 @dataclass(frozen=True)

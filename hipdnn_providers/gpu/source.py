@@ -20,6 +20,8 @@ from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
 
 VECTOR_BYTES = 16
+REGISTERS_A_UNIT = 65536
+"""Of one NVIDIA multiprocessor."""
 # A flat position may pass a size by most of a tile before its mask is applied.
 LARGEST_NARROW_SIZE = 2**31 - 2**20
 

@@ -17,6 +17,7 @@ _REGISTER_TYPES = {
     DataType.INT8: "tl.int8",
     DataType.BOOLEAN: "tl.int1",
 }
+STANDARD_FLOAT8 = {DataType.FP8_E4M3: "tl.float8e4nv", DataType.FP8_E5M2: "tl.float8e5"}
 
 _INFIX = {
     **{"add": "+", "sub": "-", "mul": "*", "div": "//", "rem": "%"},
@@ -84,9 +85,7 @@ def register_type(data_type: DataType) -> str:
 
 def native_float8(data_type: DataType, target: Target) -> str | None:
     """The Triton type to which the target converts by the graph's rules, if it has one."""
-    if compute_capability(target) < 89:
-        return None
-    return {DataType.FP8_E4M3: "tl.float8e4nv", DataType.FP8_E5M2: "tl.float8e5"}.get(data_type)
+    return STANDARD_FLOAT8.get(data_type) if compute_capability(target) >= 89 else None
 
 
 def pattern(op: str, data_type: DataType, *, is_rough: bool = False) -> str:

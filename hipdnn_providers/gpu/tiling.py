@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import HipdnnPluginException, Knobs, PluginStatus
-from hipdnn_plugin_sdk.sizes import Size, product
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, product
 from hipdnn_providers.compiler.access import Accesses, are_adjacent
 from hipdnn_providers.compiler.index import Axis, Index, coordinates_of, flatten, volume
 from hipdnn_providers.compiler.kernel import LoopKernel
@@ -59,7 +59,7 @@ class Dim:
 
     @property
     def tiles(self) -> int:
-        return -(-self.extent // self.step)
+        return ceil_div(self.extent, self.step)
 
     @property
     def step(self) -> int:
@@ -249,7 +249,7 @@ def _with_knobs(tiling: Tiling, kernel: LoopKernel, knobs: Knobs) -> Tiling:
 
 def _fill(extent: int, length: int) -> float:
     """The share of the tiles' points that lie within a dim."""
-    return extent / (-(-extent // length) * length)
+    return extent / (ceil_div(extent, length) * length)
 
 
 def _snug_length(extent: int, greatest: int) -> int:
@@ -359,8 +359,8 @@ def _held(tiling: Tiling, block_points: int, per_thread: int = 40) -> Tiling:
     """Rows in a few tiles each, so that a thread has many elements and pads little."""
     along, block = tiling.along, tiling.block.length
     pieces = _clamp(40 // max(along.width, tiling.block.width), 2, 8)
-    length = max(power_of_two(-(-along.extent // pieces)), _SHORTEST_TILE // block, 1)
-    unroll = -(-along.extent // length)
+    length = max(power_of_two(ceil_div(along.extent, pieces)), _SHORTEST_TILE // block, 1)
+    unroll = ceil_div(along.extent, length)
     if tiling.spans_batch:
         padded = next(size for size in _BATCH_ROW_CLASSES if along.extent * block <= size)
         length, unroll, block_points = max(1, padded // block // 4), 4, 2048
@@ -369,7 +369,7 @@ def _held(tiling: Tiling, block_points: int, per_thread: int = 40) -> Tiling:
     rows = 1 << max(0, (block_points // (length * unroll * block)).bit_length() - 1)
     across = tiling.across.cut(rows if tiling.row_start is None else 1)
     tiling = replace(tiling, across=across, along=along.cut(length))
-    threads = _clamp(power_of_two(-(-tiling.points * unroll // per_thread)), 128, 1024)
+    threads = _clamp(power_of_two(ceil_div(tiling.points * unroll, per_thread)), 128, 1024)
     return replace(tiling, threads=threads, unroll=unroll)
 
 

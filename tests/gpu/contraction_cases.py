@@ -12,6 +12,7 @@ from hipdnn_backend.model import (
     channels_last_order,
     dense_strides,
 )
+from hipdnn_plugin_sdk.sizes import ceil_div
 
 BF16, HALF, FLOAT = DataType.BFLOAT16, DataType.HALF, DataType.FLOAT
 E4M3, INT8 = DataType.FP8_E4M3, DataType.INT8
@@ -116,7 +117,7 @@ def block_scaled(m, n, k, data_type, scale_type=DataType.FP8_E8M0, block=32):
     builder = GraphBuilder(BF16)
 
     def dequantized(name, dims, blocks):
-        scale_dims = [-(-size // step) for size, step in zip(dims, blocks, strict=True)]
+        scale_dims = [ceil_div(size, step) for size, step in zip(dims, blocks, strict=True)]
         x = matrix(builder, name, dims, name == "b", data_type)
         scale = matrix(builder, f"{name}_scale", scale_dims, name == "b", scale_type)
         return builder.add(model.BlockScaleDequantize, x=x, scale=scale, block_size=blocks).y

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from hipdnn_backend.model import Dims, dense_strides
+from hipdnn_backend.model import Dims, ceil_div, dense_strides
 from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers, wrap_axis
 from hipdnn_frontend.pytorch.value import Number, Value, need
@@ -68,7 +68,7 @@ def split_with_sizes(builder: Builder, x: Value, sizes: Sequence[int], dim: int 
 
 @lowers("split.Tensor unsafe_split.Tensor")
 def split(builder: Builder, x: Value, size: int, dim: int = 0) -> Pieces:
-    return split_with_sizes(builder, x, [size] * -(-x.shape[dim] // size), dim)
+    return split_with_sizes(builder, x, [size] * ceil_div(x.shape[dim], size), dim)
 
 
 @lowers("unbind.int")

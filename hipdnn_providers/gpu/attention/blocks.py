@@ -17,10 +17,11 @@ from hipdnn_providers.compiler.kernel import (
     AnchorKernel,
     Operand,
     Store,
-    always,
+    both,
     load,
     rewrite,
     substitute,
+    values_of,
 )
 from hipdnn_providers.compiler.lowering.attention import MATRICES, AttentionAnchor
 from hipdnn_providers.compiler.lowering.dropout import DRAW_WORDS
@@ -64,7 +65,7 @@ def loose_starts(kernel: AnchorKernel) -> dict[Value, int]:
     """Ragged matrices' starts that may not allow vectors, each with the multiple that would."""
     found: dict[Value, int] = {}
     stores = [store for each in kernel.epilogues.values() for store in each.stores]
-    values = [*(store.value for store in stores), *(each.value for each in kernel.operands[0])]
+    values = [*values_of(stores), *(each.value for each in kernel.operands[0])]
     starts = [(s.buffer, s.value.args[1], 1) for s in stores if s.value.op == "placed"]
     for buffer, offset in (value.attr for value in postorder(values) if value.op == "load"):
         lookups = [(atom.value, n) for atom, n in offset.terms if isinstance(atom, Lookup)]
@@ -272,7 +273,7 @@ class Blocks:
             if part.op != "load":
                 return part
             buffer, offset = part.attr
-            return load(buffer, offset, live if part.args[0] is always() else part.args[0] & live)
+            return load(buffer, offset, both(part.args[0], live))
 
         return rewrite([value], change)[0]
 
@@ -411,7 +412,7 @@ class Blocks:
     ) -> None:
         if not stores:
             return
-        for value in postorder(store.value for store in stores):
+        for value in postorder(values_of(stores)):
             if value.op == "accumulator":
                 tile.names[value] = results[value.attr[1]]
         # An address must have the tile's whole shape, though an axis of size 1 is not in it.
@@ -440,10 +441,7 @@ class Blocks:
     def own_queries(self, block: str, packed: int) -> tuple[Rows, str, Size]:
         """A block's queries, their key head, and the number of such blocks."""
         problem, length = self.problem, self.tiling.rows
-        heads, tiles = (
-            problem.heads // packed,
-            ceil_div(self.queries * packed, length),
-        )
+        heads, tiles = problem.heads // packed, ceil_div(self.queries * packed, length)
         head, tile = self.locate(block, heads, tiles, last_first=True)
         key_head, _ = self.split(head, problem.group // packed, "member")
         rows = self.rows(False, head, tile, length, 0, packed)

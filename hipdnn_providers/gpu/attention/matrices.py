@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from hipdnn_backend.model import DataType
-from hipdnn_plugin_sdk.sizes import declared, known_factor
+from hipdnn_plugin_sdk.sizes import ceil_div, declared, known_factor
 from hipdnn_providers.compiler.ir import postorder
 from hipdnn_providers.gpu.attention.blocks import Blocks, Rows
 from hipdnn_providers.gpu.attention.tiling import pieces
@@ -123,7 +123,8 @@ class Matrices:
                 self._multiply_add(total, first, f"tl.trans({second})")
             return total
         # With a constant count, the compiler would unroll the loop and hold everything after all.
-        with walks.loop(source, source.integer(-(-self._features(left.port) // chunk))) as step:
+        chunks = source.integer(ceil_div(self._features(left.port), chunk))
+        with walks.loop(source, chunks) as step:
             first, second = (self._load(each, f"{step} * {chunk}", chunk) for each in (left, right))
             self._multiply_add(total, first, f"tl.trans({second})")
         return total

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType
 from hipdnn_plugin_sdk import Knobs
+from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.source import compute_capability
 from hipdnn_providers.gpu.tiling import power_of_two
@@ -86,7 +87,7 @@ class Tiling:
 
 def _short_step(length: int) -> int:
     """64, or 32 where that saves a tenth of the work."""
-    return 32 if -(-length // 32) * 11 < -(-length // 64) * 20 else 64
+    return 32 if ceil_div(length, 32) * 11 < ceil_div(length, 64) * 20 else 64
 
 
 def _hopper_forward(problem: Problem) -> Tiling:
@@ -188,13 +189,12 @@ def choose_tiling(problem: Problem, role: Role, target: Target, knobs: Knobs) ->
     tiling = _by_rule(problem, role, target)
     chosen = knob.ATTENTION_KEY_TILES if role == "dkdv" else knob.ATTENTION_QUERY_TILES
     rows, step, warps, stages = (int(knobs[each.name]) for each in chosen)
-    switch = str(knobs[knob.ATTENTION_DESCRIPTORS.name])
     return Tiling(
         rows or tiling.rows,
         step or tiling.step,
         warps or tiling.warps,
         stages or tiling.stages,
-        {"on": True, "off": False}.get(switch, tiling.uses_descriptors),
+        knob.is_on(knob.ATTENTION_DESCRIPTORS, knobs, tiling.uses_descriptors),
         int(knobs[knob.ATTENTION_REGISTERS.name]) or tiling.registers,
         tiling.chunk,
     )
@@ -205,7 +205,7 @@ def key_splits(problem: Problem, target: Target, knobs: Knobs) -> int:
     if chosen := int(knobs[knob.ATTENTION_SPLITS.name]):
         return chosen
     tiling = choose_tiling(problem, "forward", target, knobs)
-    tiles = -(-problem.queries * problem.packed // tiling.rows)
+    tiles = ceil_div(problem.queries * problem.packed, tiling.rows)
     blocks = problem.batch * problem.heads // problem.packed * tiles
     if blocks * 2 > target.compute_units:
         return 1

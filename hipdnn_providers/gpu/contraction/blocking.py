@@ -16,7 +16,7 @@ from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.descriptors import has_copy_engine
-from hipdnn_providers.gpu.source import compute_capability
+from hipdnn_providers.gpu.source import REGISTERS_A_UNIT, compute_capability
 from hipdnn_providers.gpu.tiling import power_of_two
 
 # Each needs what the one before it does, and more.
@@ -29,7 +29,6 @@ MOST_PADDING = 1.15
 SPARE_SHARED_BYTES = 2048
 # Through this much, a whole tile goes from the matrix units' layout to that of memory.
 _CONVERSION_BYTES = 32768
-_REGISTERS = 65536
 _LEAST_DEPTH_TO_SPLIT = 1024
 
 # A step of a 128x128x64 tile, which loads 32 KiB.
@@ -152,7 +151,7 @@ def blocks_at_once(problem: Problem, blocking: Blocking, target: Target) -> int:
     threads = blocking.warps * target.warp_size
     registers = sums + threads * (32 if blocking.uses_descriptors else 48)
     shared = _shared_bytes(problem, blocking, target)
-    return max(1, min(_REGISTERS // registers, target.shared_bytes // shared))
+    return max(1, min(REGISTERS_A_UNIT // registers, target.shared_bytes // shared))
 
 
 def _tiles(problem: Problem, blocking: Blocking) -> int:

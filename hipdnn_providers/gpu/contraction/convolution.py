@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hipdnn_backend.model import Window
-from hipdnn_plugin_sdk.sizes import declared
+from hipdnn_plugin_sdk.sizes import ceil_div, declared
 from hipdnn_providers.compiler.index import ZERO, Axis, Index, coordinates_of
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.lowering.convolution import Correlation
@@ -40,7 +40,7 @@ class Axes:
 
 
 def _taps_met(window: Window) -> int:
-    return window.size if window.stride == 1 else -(-window.span // window.stride)
+    return window.size if window.stride == 1 else ceil_div(window.span, window.stride)
 
 
 def grouped_operands(spec: Correlation, first: Value, second: Value) -> list[Value]:

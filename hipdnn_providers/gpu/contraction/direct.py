@@ -16,7 +16,7 @@ from hipdnn_plugin_sdk.sizes import declared, known_factor
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Atom, Axis, Index, coordinates_of, volume
 from hipdnn_providers.compiler.ir import Value, const, where
-from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, always
+from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, always, values_of
 from hipdnn_providers.compiler.lowering.factors import accumulated
 from hipdnn_providers.compiler.numbers import widen
 from hipdnn_providers.compiler.tensors import Anchor, anchor
@@ -113,7 +113,7 @@ class _Writer:
         finished = []
         for place, name, (stores, guard) in zip(places, totals, epilogues, strict=True):
             row, result = tile.inside(), total(0, place, terms.accumulator)
-            values = [store.value for store in stores]
+            values = values_of(stores)
             tile.prepare(values, lambda _: True)
             row.names[result] = name
             finished.append((row, stores, guard))

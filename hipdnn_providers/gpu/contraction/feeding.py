@@ -9,7 +9,7 @@ from hipdnn_plugin_sdk.launch import MAX_TENSOR_MAPS
 from hipdnn_plugin_sdk.sizes import declared
 from hipdnn_providers.compiler.index import Axis, Index
 from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store
+from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, values_of
 from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.blocking import (
@@ -97,7 +97,7 @@ class Feeding:
         ]
         self.layouts = [factor.layout for factor in self.factors if factor.layout]
         self.batch = tuple(map(Part, runs(spec.batch, self.layouts)))
-        values = postorder(store.value for store in stores)
+        values = postorder(values_of(stores))
         self.loads = [value for value in values if value.op == "load" and value.axes]
         """The epilogue's."""
         self.boxes: dict[Factor | Store, Box] = {}

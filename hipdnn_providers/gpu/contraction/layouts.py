@@ -7,21 +7,13 @@ from dataclasses import dataclass
 from hipdnn_backend.model import TYPES, DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, known_factor, product
 from hipdnn_providers.compiler.access import are_adjacent
-from hipdnn_providers.compiler.index import (
-    Axis,
-    Coordinates,
-    Index,
-    axes_of,
-    coordinates_of,
-    volume,
-)
-from hipdnn_providers.compiler.inline import Inliner, load_element
+from hipdnn_providers.compiler.index import Axis, Coordinates, Index, axes_in, volume
 from hipdnn_providers.compiler.ir import Value, bitcast, cast
 from hipdnn_providers.compiler.kernel import Buffer, Operand
 from hipdnn_providers.compiler.lowering.context import Program
 from hipdnn_providers.compiler.numbers import widen
 from hipdnn_providers.compiler.tensors import view
-from hipdnn_providers.gpu.contraction.sums import Limit, Placement, axes_in
+from hipdnn_providers.gpu.contraction.sums import Limit, Placement
 from hipdnn_providers.gpu.source import VECTOR_BYTES
 
 # From this many elements, a line is worth starting on a cache line of its own.
@@ -113,15 +105,9 @@ def expected_layout(program: Program, value: Value, place: Placement) -> Layout 
     while base.op == "view":
         base = base.args[0]
     is_packed = base.op == "copy" and TYPES[base.data_type].bits < 8
-    if is_packed or not (base.op == "materialize" or base in program.orders):
+    if is_packed or program.order(base) is None:
         return None
-
-    def read(source: Value, coordinates: Coordinates, guard: Value) -> Value:
-        return load_element(program.buffer(source), coordinates, guard)
-
-    axes = axes_of(value.shape)
-    found = Inliner(lambda part: part is base, read).element(value, coordinates_of(axes))
-    return Layout.of(Operand(axes, found), place)
+    return Layout.of(program.operand(value, lambda part: part is base), place)
 
 
 def padded(value: Value, shape: Sequence[Size], margins: Sequence[int] | None = None) -> Value:

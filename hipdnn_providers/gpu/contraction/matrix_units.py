@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType, is_float
+from hipdnn_plugin_sdk import Knobs
 from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import always
 from hipdnn_providers.compiler.numbers import convert
+from hipdnn_providers.gpu.knobs import TF32
 from hipdnn_providers.gpu.source import Source, compute_capability
-from hipdnn_providers.gpu.spelling import register_type
+from hipdnn_providers.gpu.spelling import STANDARD_FLOAT8, native_float8, register_type
 from hipdnn_providers.gpu.tile import Tile
 
-_STANDARD_FLOAT8 = {DataType.FP8_E4M3: "tl.float8e4nv", DataType.FP8_E5M2: "tl.float8e5"}
 _AMD_FLOAT8 = {
     "gfx942": {DataType.FP8_E4M3_FNUZ: "tl.float8e4b8", DataType.FP8_E5M2_FNUZ: "tl.float8e5b16"},
-    "gfx950": _STANDARD_FLOAT8,
-    "gfx1201": _STANDARD_FLOAT8,
+    "gfx950": STANDARD_FLOAT8,
+    "gfx1201": STANDARD_FLOAT8,
 }
 _EVERYWHERE = (DataType.FLOAT, DataType.HALF, DataType.BFLOAT16, DataType.INT8)
 
 
 def float8_type(data_type: DataType, target: Target) -> str | None:
     """Triton's name for an FP8 type that this target's matrix units take."""
-    known = _STANDARD_FLOAT8 if compute_capability(target) >= 89 else _AMD_FLOAT8.get(target.arch)
-    return (known or {}).get(data_type)
+    return native_float8(data_type, target) or _AMD_FLOAT8.get(target.arch, {}).get(data_type)
 
 
 def matrix_type(data_type: DataType, target: Target) -> str | None:
@@ -82,5 +82,7 @@ def multiply_add(
     source.line(f"{total} = tl.dot({', '.join(factors)}, {total}, {option})")
 
 
-def has_tf32(target: Target) -> bool:
-    return compute_capability(target) >= 80 or target.arch == "gfx942"
+def may_use_tf32(kind: str, target: Target, knobs: Knobs) -> bool:
+    """For "convolution" or "matmul"."""
+    has_tf32 = compute_capability(target) >= 80 or target.arch == "gfx942"
+    return has_tf32 and knobs[TF32.name] in (kind, "all")

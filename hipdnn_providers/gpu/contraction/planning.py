@@ -7,7 +7,7 @@ from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType, Dims
 from hipdnn_plugin_sdk import Knob, Knobs
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, known_factor
-from hipdnn_providers.compiler.index import Axis, Index, dense_strides, dot, volume
+from hipdnn_providers.compiler.index import Axis, Index, axes_in, dense_strides, dot, volume
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.lowering.context import Program
 from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize, reduce, view
@@ -24,8 +24,8 @@ from hipdnn_providers.gpu.contraction.layouts import (
     padded,
     runs,
 )
-from hipdnn_providers.gpu.contraction.matrix_units import has_tf32
-from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum, axes_in
+from hipdnn_providers.gpu.contraction.matrix_units import may_use_tf32
+from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum
 from hipdnn_providers.gpu.contraction.walks import tile_count
 from hipdnn_providers.gpu.source import VECTOR_BYTES
 
@@ -55,7 +55,7 @@ class Planner:
     overlapping_run: int = 0
 
     def switch(self, which: Knob, by_rule: bool) -> bool:
-        return {"on": True, "off": False, "auto": by_rule}[str(self.knobs[which.name])]
+        return knob.is_on(which, self.knobs, by_rule)
 
     def layout(self, position: int) -> Layout | None:
         return expected_layout(self.program, self.values[position], self.terms.factors[position])
@@ -66,7 +66,7 @@ class Planner:
 
     @property
     def allows_tf32(self) -> bool:
-        return self.knobs[knob.TF32.name] in (self.kind, "all") and has_tf32(self.target)
+        return may_use_tf32(self.kind, self.target, self.knobs)
 
     @property
     def lacks_matrix_units(self) -> bool:

@@ -11,24 +11,16 @@ from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis, Index
 from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
-from hipdnn_providers.compiler.kernel import AnchorKernel, Store, always, index_value
+from hipdnn_providers.compiler.kernel import AnchorKernel, Store, always, index_value, values_of
 from hipdnn_providers.gpu.contraction import matrix_units, walks
 from hipdnn_providers.gpu.contraction.feeding import Factor, Feeding, Product
-from hipdnn_providers.gpu.contraction.sums import (
-    Limit,
-    element,
-    guard_of,
-    placed_stores,
-    total,
-)
-from hipdnn_providers.gpu.contraction.walks import Part, Walk, tile_count
+from hipdnn_providers.gpu.contraction.sums import Limit, element, guard_of, placed_stores, total
+from hipdnn_providers.gpu.contraction.walks import ROWS_TOGETHER, Part, Walk, tile_count
 from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import Draft, Source
 from hipdnn_providers.gpu.tile import Tile, precise_values
 from hipdnn_providers.gpu.tiling import vector_width
 
-# Neighbouring blocks cover this many tiles of rows, so that what they load together fits the cache.
-_ROWS_TOGETHER = 8
 # A single row is loaded as the first line of a whole tile, which Triton can pipeline.
 _LINE = Axis(-1, 256)
 
@@ -82,7 +74,7 @@ class _Writer:
 
     def _may_flush_subnormals(self) -> bool:
         """Whether only exponentials would notice, which are four instructions each otherwise."""
-        values = [*self._values(), *postorder(store.value for store in self._stores)]
+        values = [*self._values(), *postorder(values_of(self._stores))]
         functions = [value for value in values if value.op in FLOAT_FUNCTIONS or value.op == "rem"]
         are_rough = all(
             f.op in ("erf", "exp", "tanh") and f not in self._precise for f in functions
@@ -107,7 +99,7 @@ class _Writer:
         row_tiles, column_tiles = tile_count(cut.rows), tile_count(cut.columns)
         outer = [*shares, *(() if spec.is_batch_inner else self._feeding.batch)]
         inner = list(self._feeding.batch if spec.is_batch_inner else ())
-        is_grouped = not inner and min(declared(row_tiles), declared(column_tiles)) > _ROWS_TOGETHER
+        is_grouped = not inner and min(declared(row_tiles), declared(column_tiles)) > ROWS_TOGETHER
         if is_grouped:
             counts = [*(part.tiles for part in outer), row_tiles * column_tiles]
             *digits, number = walks.unravel(source, number, counts)
@@ -124,11 +116,9 @@ class _Writer:
 
     def _grouped(self, number: str, row_tiles: Size, column_tiles: Size) -> tuple[str, str]:
         source = self._source
-        group, within = walks.unravel(source, number, [0, column_tiles * _ROWS_TOGETHER])
-        first = source.assign(f"{group} * {_ROWS_TOGETHER}")
-        count = source.assign(
-            f"tl.minimum({source.integer(row_tiles)} - {first}, {_ROWS_TOGETHER})"
-        )
+        group, within = walks.unravel(source, number, [0, column_tiles * ROWS_TOGETHER])
+        first = source.assign(f"{group} * {ROWS_TOGETHER}")
+        count = source.assign(f"tl.minimum({source.integer(row_tiles)} - {first}, {ROWS_TOGETHER})")
         column, row = walks.unravel(source, within, [0, count])
         return source.assign(f"{first} + {row}", "row"), column
 
@@ -243,7 +233,7 @@ class _Writer:
         elif sums <= 8192:
             early = [each for each in self._feeding.streams if each.attr[0].element_bytes <= 2][:1]
         if self._target.kind == "cuda" and not blocking.resident:
-            tile.prepare([store.value for store in self._stores], early.__contains__)
+            tile.prepare(values_of(self._stores), early.__contains__)
         return tile
 
     def _finish(self, tile: Tile, corner: Tile, totals: list[str]) -> None:

@@ -114,9 +114,9 @@ class _Strips:
         multiple = window.stride if self._is_data and window.stride <= _LONGEST_STRIP else 1
         length = self._given(knob.DIRECT_STRIP) or min(
             range(multiple, max(most, multiple) + 1, multiple),
-            key=lambda n: -(-declared(place.size) // n) * (n + window.size - 1),
+            key=lambda n: ceil_div(declared(place.size), n) * (n + window.size - 1),
         )
-        return self._split(place, -(-length // multiple) * multiple)
+        return self._split(place, ceil_div(length, multiple) * multiple)
 
     def _repack_filter(self, lanes: Axis) -> None:
         planner, layout = self._planner, self._planner.layout(1)

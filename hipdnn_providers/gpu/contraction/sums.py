@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared
-from hipdnn_providers.compiler.index import Atom, Axis, Coordinates, Index, Shape
+from hipdnn_providers.compiler.index import Atom, Axis, Coordinates, Index, Shape, axes_in
 from hipdnn_providers.compiler.ir import Value, make, size_value
 from hipdnn_providers.compiler.kernel import (
     Epilogue,
@@ -15,6 +15,7 @@ from hipdnn_providers.compiler.kernel import (
     Store,
     accumulator,
     always,
+    both,
     index_value,
     load,
     rewrite,
@@ -58,10 +59,6 @@ def guard_of(limits: Iterable[Limit]) -> Value:
             else:
                 conditions.append(make("below", (index, size), DataType.BOOLEAN))
     return functools.reduce(Value.__and__, conditions) if conditions else always()
-
-
-def axes_in(indices: Iterable[Index]) -> frozenset[Axis]:
-    return frozenset().union(*(index.axes for index in indices))
 
 
 @dataclass(frozen=True)
@@ -149,7 +146,7 @@ def _guarded(values: list[Value], guard: Value) -> list[Value]:
         if value.op != "load" or not value.axes:
             return value
         (buffer, offset), own = value.attr, value.args[0]
-        return load(buffer, offset, guard if own is always() else own & guard)
+        return load(buffer, offset, both(own, guard))
 
     return values if guard is always() else rewrite(values, change)
 

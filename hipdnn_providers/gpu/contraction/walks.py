@@ -10,6 +10,9 @@ from hipdnn_providers.compiler.index import Axis, volume
 from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
 
+ROWS_TOGETHER = 8
+"""Neighbouring blocks cover this many tiles of rows, so that what they load fits the cache."""
+
 
 @dataclass(frozen=True)
 class Part:
