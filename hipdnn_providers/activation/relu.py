@@ -18,6 +18,7 @@ from hipdnn_plugin_sdk import (
     Unsupported,
     compile_source,
 )
+from hipdnn_plugin_sdk.sizes import ceil_div
 
 MAX_RANK = 4
 THREADS = 256
@@ -108,7 +109,7 @@ class GpuRelu(Plan):
         self._device = device
         self._uids = (x.uid, y.uid)
         most_blocks = BLOCKS_PER_COMPUTE_UNIT * device.target.compute_units
-        self._blocks = min(-(-y.volume // THREADS), most_blocks)
+        self._blocks = min(ceil_div(y.volume, THREADS), most_blocks)
         self._settings = (_pack_layout(x, y), struct.pack("3f", *clips))
 
     def execute(self, execution: Execution) -> None:

@@ -5,15 +5,10 @@ from collections.abc import Sequence
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES
-from hipdnn_plugin_sdk.sizes import declared
+from hipdnn_plugin_sdk.sizes import ceil_div, declared
 from hipdnn_providers.compiler.ir import Value
-from hipdnn_providers.compiler.kernel import (
-    AnchorKernel,
-)
-from hipdnn_providers.compiler.lowering.attention import (
-    AttentionAnchor,
-    AttentionForward,
-)
+from hipdnn_providers.compiler.kernel import AnchorKernel
+from hipdnn_providers.compiler.lowering.attention import AttentionAnchor, AttentionForward
 from hipdnn_providers.compiler.lowering.context import Lowering
 from hipdnn_providers.compiler.tensors import anchor
 from hipdnn_providers.cpu import elementary, operations, vectors
@@ -71,43 +66,46 @@ def _exp(x: Register) -> Register:
 
 class _Forward(Pass):
     def draft(self) -> Draft:
-        function, lanes, kind = self._function, self._lanes, self._kind
-        spec = self._kernel.spec
-        assert isinstance(spec, AttentionForward)
         mixed = self._zeros("v")
         peaks, totals = (self._per_column(start) for start in (-math.inf, 0))
         scores, scales = self._panel(), self._per_column(1)
-        dot, weight = self._placeholder(0), self._placeholder(1)
-        mixing = spec.quantized(weight, self._terms) * self._terms.get("keep", 1)
-        score = self._seen(self._score(dot), -math.inf)
-        with function.when(self._live[0] < self._live[1]):
+        with self._function.when(self._live[0] < self._live[1]):
             queries = self._packed("q")
             for (keys, values), rows, column in self._steps("k", "v"):
                 self._dots(keys, queries.panel(column), "k", rows, scores)
-                for vector, place in self._vectors(self._point, column):
-                    held = [each.plus(column + place, kind) for each in (peaks, totals, scales)]
-                    old_peak, old_total = (vectors.load(each, kind, lanes) for each in held[:2])
-                    peak = Variable(old_peak)
-                    for point, address in self._lines(vector, rows, scores, place):
-                        value = point.knowing({dot: self._loaded(address)}).vector(score)
-                        vectors.store(address, value)
-                        peak.set(peak.get().at_least(value))
-                    new_peak = peak.get()
-                    shift = new_peak.equals(-math.inf).select(0, new_peak)
-                    total = Variable(function.constant(0, kind, lanes))
-                    for point, address in self._lines(vector, rows, scores, place):
-                        value = _exp(vectors.load(address, kind, lanes) - shift)
-                        total.set(total.get() + value)
-                        vectors.store(
-                            address, point.knowing({weight: supplier(value)}).vector(mixing)
-                        )
-                    scale = _exp(old_peak - shift)
-                    updated = new_peak, old_total.times_plus(scale, total.get()), scale
-                    for address, value in zip(held, updated, strict=True):
-                        vectors.store(address, value)
+                self._weigh(scores, rows, column, (peaks, totals, scales))
                 self._mix(values, scores, "v", rows, mixed, column, scales)
         self._finish(self._kernel.epilogues[0], 0, mixed, {1: peaks, 2: totals})
         return self._draft()
+
+    def _weigh(
+        self, scores: Block, rows: Range, column: Register, running: Sequence[Register]
+    ) -> None:
+        """Turn the dots into weights, and update each column's peak, total and rescaling."""
+        spec, lanes, kind = self._kernel.spec, self._lanes, self._kind
+        assert isinstance(spec, AttentionForward)
+        dot, weight = self._placeholder(0), self._placeholder(1)
+        mixing = spec.quantized(weight, self._terms) * self._terms.get("keep", 1)
+        score = self._seen(self._score(dot), -math.inf)
+        for vector, place in self._vectors(self._point, column):
+            held = [each.plus(column + place, kind) for each in running]
+            old_peak, old_total = (vectors.load(each, kind, lanes) for each in held[:2])
+            peak = Variable(old_peak)
+            for point, address in self._lines(vector, rows, scores, place):
+                value = point.knowing({dot: self._loaded(address)}).vector(score)
+                vectors.store(address, value)
+                peak.set(peak.get().at_least(value))
+            new_peak = peak.get()
+            shift = new_peak.equals(-math.inf).select(0, new_peak)
+            total = Variable(self._function.constant(0, kind, lanes))
+            for point, address in self._lines(vector, rows, scores, place):
+                value = _exp(vectors.load(address, kind, lanes) - shift)
+                total.set(total.get() + value)
+                vectors.store(address, point.knowing({weight: supplier(value)}).vector(mixing))
+            scale = _exp(old_peak - shift)
+            updated = new_peak, old_total.times_plus(scale, total.get()), scale
+            for address, value in zip(held, updated, strict=True):
+                vectors.store(address, value)
 
 
 class _Backward(Pass):
@@ -131,10 +129,9 @@ class _Backward(Pass):
     def all_gradients(self) -> Draft:
         function, tile, epilogue = self._function, self._tile, self._kernel.epilogues[0]
         most = declared(self._query.size), self._length("q")
-        width = -(-most[1] // tile.width) * tile.width
+        width = ceil_div(most[1], tile.width) * tile.width
         dq = Block.of(function, self._group * self._head_rows, width, self._kind)
-        zero = function.constant(0, self._kind, tile.lanes)
-        fill(dq.memory, dq.pitch * function.size(self._group * self._head_rows), zero)
+        fill(dq.memory, dq.pitch * function.size(self._group * self._head_rows), self._kind)
         with function.loop(0, function.size(self._cut.count)) as number:
             self._own(number)
             self._own_keys(dq)
@@ -169,8 +166,7 @@ class _Backward(Pass):
             for point, head in walk(self._point, [(self._head,)], self._heads):
                 for block in self._row_blocks(point):
                     if dq:
-                        zero = function.constant(0, self._kind, tile.lanes)
-                        fill(slopes.memory, slopes.pitch * ROW_BLOCK, zero)
+                        fill(slopes.memory, slopes.pitch * ROW_BLOCK, self._kind)
                     for (queries, upstream), rows, column in self._panels(point, block, "q", "do"):
                         self._dots(queries, keys.panel(column), "q", rows, dots)
                         self._dots(upstream, values.panel(column), "do", rows, pulls)
@@ -214,9 +210,8 @@ class _Backward(Pass):
             for line, address in self._lines(vector, rows, dots, place):
                 other = pulls.address(line.position((self._row,)) - rows[0], place)
                 line = line.knowing({dot: self._loaded(address), pull: self._loaded(other)})
-                line = line.knowing(
-                    {weight: supplier(operations.apply("exp", line.vector(exponent)))}
-                )
+                weights = operations.apply("exp", line.vector(exponent))
+                line = line.knowing({weight: supplier(weights)})
                 vectors.store(other, line.vector(slope))
                 if wide:
                     row = line.position((self._row,)) - rows[0]

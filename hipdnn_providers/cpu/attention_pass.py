@@ -16,14 +16,12 @@ from hipdnn_providers.compiler.ir import Value, where
 from hipdnn_providers.compiler.kernel import (
     AnchorKernel,
     Epilogue,
+    Operand,
     accumulator,
     index_value,
     substitute,
 )
-from hipdnn_providers.compiler.lowering.attention import (
-    MATRICES,
-    AttentionAnchor,
-)
+from hipdnn_providers.compiler.lowering.attention import MATRICES, AttentionAnchor
 from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.cpu import operations, vectors
 from hipdnn_providers.cpu.epilogue import Block, Finisher, accumulators
@@ -69,23 +67,13 @@ class Pass:
         self._group = declared(head.size) // declared(key_head.size)
         self._type = named["scale"].value.data_type
         self._kind = operations.kind_of(self._type)
-
-        def element(port: str) -> Value:
-            own = (batch, key_head, key) if port in ("k", "v") else (batch, head, query)
-            pairs = zip(
-                named[port].axes[::-1], (*own, self._features.get(port, key))[::-1], strict=False
-            )
-            names: dict[Atom, Index] = {axis: Index.of(common) for axis, common in pairs}
-            value = substitute(named[port].value, names)
-            return convert(value, self._type) if port in MATRICES else value
-
-        self._terms = {port: element(port) for port in named}
+        self._terms = {port: self._element(port, operand) for port, operand in named.items()}
         self._column, self._row = (key, query) if owns_keys else (query, key)
         if query.size == 1 and not owns_keys:
             self._column = head
         length = self._group if self._column is head else self._column.size
         self._tile = tile = choose_tile(function.processor, self._kind, ROW_BLOCK, declared(length))
-        # Several registers at a time, for the latency of a softmax's chains.
+        # Several registers, for the latency of a softmax's chains: the width's power of two.
         self._lanes = tile.width & -tile.width
         heads = head.size if self._column is query else key_head.size
         even = declared(batch.size * heads * length) // (target.compute_units * _TASKS_FOR_A_THREAD)
@@ -101,6 +89,16 @@ class Pass:
         self._heads = shared * self._group, (shared + 1) * self._group
         # Under a causal mask the last queries take longest, so they are not left for the end.
         self._own(number if owns_keys else function.size(self._cut.count - 1) - number)
+
+    def _element(self, port: str, operand: Operand) -> Value:
+        """An operand's, in terms of this pass's axes."""
+        is_key = port in ("k", "v")
+        own = (self._key_head, self._key) if is_key else (self._head, self._query)
+        axes = (self._batch, *own, self._features.get(port, self._key))
+        pairs = zip(operand.axes[::-1], axes[::-1], strict=False)
+        names: dict[Atom, Index] = {axis: Index.of(common) for axis, common in pairs}
+        value = substitute(operand.value, names)
+        return convert(value, self._type) if port in MATRICES else value
 
     def _own(self, number: Register) -> None:
         """Turn to a block of columns, of which those in `_live` are within the length."""
@@ -140,8 +138,7 @@ class Pass:
 
     def _per_column(self, start: float) -> Register:
         memory = self._function.scratch(self._cut.piece, self._kind)
-        value = self._function.constant(start, self._kind, self._tile.lanes)
-        fill(memory, self._function.size(self._cut.piece), value)
+        fill(memory, self._function.size(self._cut.piece), self._kind, start)
         return memory
 
     def _panel(self) -> Block:
@@ -152,11 +149,7 @@ class Pass:
         """Totals: a row for each of a matrix's features, and the task's columns."""
         rows = self._length(port) + self._tile.rows
         block = Block.of(self._function, rows, self._cut.piece, self._kind)
-        fill(
-            block.memory,
-            block.pitch * rows,
-            self._function.constant(0, self._kind, self._tile.lanes),
-        )
+        fill(block.memory, block.pitch * rows, self._kind)
         return block
 
     def _packed(self, port: str) -> Panels:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hipdnn_backend.devices import Target
-from hipdnn_plugin_sdk.sizes import Size, declared
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared
 from hipdnn_providers.cpu.processors import PROCESSORS
 from hipdnn_providers.cpu.register import BITS
 from hipdnn_providers.cpu.tile import Tile, tiles_for
@@ -66,7 +66,7 @@ def choose_blocking(problem: Problem, target: Target) -> Blocking:
         height, width = blocking.rows.piece, blocking.columns.piece
         tasks = problem.count * declared(blocking.columns.count)
         if problem.shares_rows:
-            height = -(-declared(problem.rows) // problem.count)
+            height = ceil_div(declared(problem.rows), problem.count)
         else:
             tasks *= declared(blocking.rows.count)
         step = blocking.tile.cycles(height, width) + _PACKING * width
@@ -74,7 +74,7 @@ def choose_blocking(problem: Problem, target: Target) -> Blocking:
         each = step * declared(problem.depth) + height * width + _TASK
         if tasks == 1 or target.compute_units == 1:
             return tasks * each
-        return (-(-tasks // target.compute_units) + _STRAGGLING) * each + _SHARING
+        return (ceil_div(tasks, target.compute_units) + _STRAGGLING) * each + _SHARING
 
     return min(_candidates(problem, target), key=cycles)
 
@@ -89,11 +89,11 @@ def _candidates(problem: Problem, target: Target) -> Iterator[Blocking]:
     depth = Cut.evenly(problem.depth, deepest, processor.lanes)
 
     def cuts(length: Size, most: int, multiple: int) -> list[Cut]:
-        fewest = -(-declared(length) // most)
+        fewest = ceil_div(declared(length), most)
         counts = range(fewest, fewest + min(2 * target.compute_units, _MOST_CUTS_TRIED))
         for_many_threads = (fewest * target.compute_units // part for part in (4, 2, 1))
         pieces = (
-            min(-(-declared(length) // count), most)
+            min(ceil_div(declared(length), count), most)
             for count in (*counts, *filter(None, for_many_threads))
         )
         return list(dict.fromkeys(Cut.evenly(length, piece, multiple) for piece in pieces))

@@ -21,6 +21,7 @@ from hipdnn_providers.cpu.tile import choose_tile
 
 # In cycles an element: to copy the left operand, to pack the right, and what transposing adds.
 _COPYING, _PACKING, _TRANSPOSING = 1.5, 0.4, 0.4
+# A matmul's depth is cut into shares only for a result within this volume and this side.
 _SMALL_MATRIX, _SHORT_SIDE = 1 << 16, 512
 _MOST_SHARED_ELEMENTS = 1 << 20
 _MOST_SHARES = 16
@@ -34,7 +35,7 @@ def strides_of(value: Value, lowering: Lowering) -> Shape:
     if value.op == "view":
         offset = dot(value.attr.coordinates, strides_of(value.args[0], lowering))
         return tuple(map(offset.factor, axes_of(value.shape)))
-    order = value.attr if value.op == "materialize" else lowering.program.orders.get(value)
+    order = lowering.program.order(value)
     if order is None and value.op in ("cast", "copy"):
         return strides_of(value.args[0], lowering)
     return dense_strides(value.shape, order)
@@ -110,11 +111,10 @@ def matmul(
         rows = declared(product(spec.shape)) // (columns * batches)
         tile = choose_tile(PROCESSORS[target.arch], kind_of(accumulator), rows, columns)
         is_turned = not is_contiguous(right.value, right.kept, lowering)
+        is_copied = needs_copy(left.value, left.summed, accumulator, lowering)
         return (
             tile.cycles(rows, columns) * batches * declared(depth)
-            + left.value.volume
-            * _COPYING
-            * needs_copy(left.value, left.summed, accumulator, lowering)
+            + left.value.volume * _COPYING * is_copied
             + right.value.volume * (_PACKING + _TRANSPOSING * is_turned)
             + rows * columns * batches * _TRANSPOSING * (spec.order[-1] != right.kept)
         )
@@ -152,7 +152,7 @@ def grouped_matmul(
     spec: GroupedProduct, operands: Sequence[Value], lowering: Lowering, _: Target
 ) -> Value | None:
     token, weight, edges = operands[:3]
-    (rows, depth), (experts, _columns, columns) = token.shape, weight.shape
+    (rows, depth), experts, columns = token.shape, weight.shape[0], weight.shape[2]
     groups = edges.shape[0] - 1
     weights = view(weight, (groups, depth, columns), lambda i: [i[0] % experts, *i[1:]])
     # The first group also takes the rows before it, whose results are then replaced.

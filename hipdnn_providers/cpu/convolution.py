@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType, Window
-from hipdnn_plugin_sdk.sizes import Size, apply, declared, product
+from hipdnn_plugin_sdk.sizes import Size, apply, ceil_div, declared, product
 from hipdnn_providers.compiler.index import Coordinates, Index, Shape
 from hipdnn_providers.compiler.ir import Value, const
 from hipdnn_providers.compiler.lowering.context import Lowering
@@ -30,6 +30,8 @@ from hipdnn_providers.cpu.processors import PROCESSORS
 from hipdnn_providers.cpu.products import Product
 from hipdnn_providers.cpu.stencil import LONGEST_SPAN, LONGEST_STRIDE, MOST_TAPS, Side, Stencil
 
+# Of a weight gradient: up to this many channels or filters, dy is not worth transposing; and up to
+# this many elements, its sum over the images is cut into shares.
 _FEW_CHANNELS = 64
 _SMALL_FILTERS = 1 << 18
 
@@ -74,20 +76,20 @@ def _gradient_reaches(window: Window, length: Size) -> list[_Reach]:
     for _, alike in itertools.groupby(sorted(taps), lambda p: len(taps[p]) if dilation == 1 else p):
         phase, *others = alike
         last_tap = taps[phase][-1]
-        first = -((phase + len(others) - window.pre) // stride)
+        first = ceil_div(window.pre - phase - len(others), stride)
         places = (length + (window.pre - 1 - phase)) // stride + (1 - first)
         if declared(places) > 0:
             reaches.append(
                 _Reach(
-                    places if stride == 1 else apply("max", places, 1),
-                    len(taps[phase]),
-                    first - last_tap * dilation // stride,
-                    1,
-                    dilation // common,
-                    last_tap,
-                    -(stride // common),
-                    1 + len(others),
-                    first * stride + phase - window.pre,
+                    places=places if stride == 1 else apply("max", places, 1),
+                    taps=len(taps[phase]),
+                    origin=first - last_tap * dilation // stride,
+                    stride=1,
+                    dilation=dilation // common,
+                    first_tap=last_tap,
+                    tap_step=-(stride // common),
+                    phases=1 + len(others),
+                    first_position=first * stride + phase - window.pre,
                 )
             )
     return reaches
@@ -122,6 +124,19 @@ def _padded(source: Value, lows: Sequence[int], ends: Sequence[Size], lanes: int
     line_shape = (batch, *extents[:-1], extents[-1] * channels)
     padded = materialize(view(lines, line_shape, lambda i: [*map(Index.__add__, i, shifts)], 0))
     return view(padded, shape, lambda i: [i[0], *i[2:-1], i[-1] * channels + i[1]])
+
+
+def _multiplied(
+    shape: Shape,
+    summed: Shape,
+    labels: tuple[tuple[int, ...], ...],
+    operands: Sequence[Value],
+    is_swapped: bool,
+) -> Value:
+    """A `Product` whose left operand is the first, or if swapped the second."""
+    if is_swapped:
+        labels, operands = labels[::-1], operands[::-1]
+    return contract(Product(shape, summed, labels), *operands)
 
 
 @dataclass(frozen=True)
@@ -209,7 +224,9 @@ class _Planner:
             if made == 1:
                 return None
         pixels = declared(product(source.shape[2:]))
-        is_pointwise = self._never_pads and all(w.size == w.stride == 1 for w in spec.windows)
+        is_pointwise = self._never_pads and all(
+            each.size == each.stride == 1 for each in spec.windows
+        )
         if is_planar and is_pointwise and pixels >= 2 * self.lanes:
             (only,) = combinations
             left = as_left(self._filters(w, only), 2, self._accumulator, lowering)
@@ -233,10 +250,7 @@ class _Planner:
         channel, *taps = range(len(shape), len(shape) + 1 + count)
         labels = (0, 1, channel, *places, *taps), (1, 2, channel, *phases, *taps)
         summed = (windows.shape[2], *windows.shape[3 + count :])
-        step = -1 if is_swapped else 1
-        return reshape(
-            contract(Product(shape, summed, labels[::step]), *(windows, filters)[::step]), flat
-        )
+        return reshape(_multiplied(shape, summed, labels, (windows, filters), is_swapped), flat)
 
     def _stencil(
         self, source: Value, w: Value, reaches: Sequence[_Reach], is_planar: bool
@@ -290,7 +304,7 @@ class _Planner:
         def pick(i: Coordinates) -> list[Index]:
             places, phases = [], []
             for position, reach, window in zip(i[2:], reaches, spec.windows, strict=True):
-                lead = max(0, -(-reach.first_position // window.stride))
+                lead = max(0, ceil_div(reach.first_position, window.stride))
                 moved = position + (lead * window.stride - reach.first_position)
                 places.append(moved // window.stride - lead)
                 phases.append(moved % window.stride)
@@ -325,8 +339,7 @@ class _Planner:
             view(each, (shares, images, *each.shape[1:]), lambda i: [i[0] * images + i[1], *i[2:]])
             for each in (windows, gradients)
         ]
-        step = -1 if is_swapped else 1
-        shared = contract(Product(shape, (images, *places), labels[::step]), *operands[::step])
+        shared = _multiplied(shape, (images, *places), labels, operands, is_swapped)
         order = [n for axis in spec.order for n in ([axis + 1] if axis else [0, 1])]
         return summed_shares(shared, spec.filters, order)
 

@@ -12,6 +12,11 @@ from hipdnn_providers.cpu.processors import PROCESSORS, runnable_on
 ARCH_KNOB = "llvm.arch"
 
 
+def toolchain_stamp() -> str:
+    """Text that changes with LLVM or with this engine's source."""
+    return f"{package_stamp('llvmlite')} {source_stamp(os.path.dirname(__file__))}"
+
+
 class LlvmEngine(CompilingEngine):
     name = "LLVM_ENGINE"
     devices = ("cpu",)
@@ -26,12 +31,11 @@ class LlvmEngine(CompilingEngine):
         return [Knob(ARCH_KNOB, arch, "The instruction set to use", choices=runnable_on(arch))]
 
     def cache_version(self, context: Context) -> str:
-        return f"{package_stamp('llvmlite')} {source_stamp(os.path.dirname(__file__))}"
+        return toolchain_stamp()
 
     def build(self, graph: GraphSpec, knobs: Knobs, context: Context) -> LaunchList:
         from hipdnn_providers.cpu.emit import draft_plan
         from hipdnn_providers.cpu.toolchain import link
 
-        return link(
-            draft_plan(graph, dataclasses.replace(context.target, arch=str(knobs[ARCH_KNOB])))
-        )
+        target = dataclasses.replace(context.target, arch=str(knobs[ARCH_KNOB]))
+        return link(draft_plan(graph, target))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value, postorder
@@ -35,7 +36,7 @@ class Block:
     def of(function: Function, rows: int, columns: int, kind: str) -> "Block":
         """With room for whole squares."""
         lanes = function.processor.lanes
-        pitch = -(-columns // lanes) * lanes + lanes
+        pitch = (ceil_div(columns, lanes) + 1) * lanes
         return Block(function.scratch((rows + lanes) * pitch, kind), function.size(pitch), kind)
 
     def address(self, row: Term, column: Term) -> Register:

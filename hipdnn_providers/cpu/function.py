@@ -16,7 +16,7 @@ import numpy as np
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, TensorSpec
 from hipdnn_plugin_sdk.launch import Argument, Constant, HostScalar, Integer, LaunchReport
-from hipdnn_plugin_sdk.sizes import Size
+from hipdnn_plugin_sdk.sizes import Size, ceil_div
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.cpu.processors import PROCESSORS
 from hipdnn_providers.cpu.register import BITS, Register, Scope, Term, type_name
@@ -24,6 +24,8 @@ from hipdnn_providers.cpu.register import BITS, Register, Scope, Term, type_name
 # csrc/player/cpu_pool.h has the same number.
 SCRATCH_BYTES = 8 << 20
 CACHE_LINE = 64
+# After each array in scratch: room for the widest vector, 64 lanes of 64 bits.
+_SPARE_LINES = 8
 
 
 class Variable:
@@ -100,6 +102,7 @@ class Function:
         return self._assign(text, kind, lanes, self._scopes[-1])
 
     def pure(self, text: str, kind: str, lanes: int, *operands: Register) -> Register:
+        """An instruction that is written once, as far out as its operands allow."""
         known = self._known.get(text)
         if known is None or not known.scope.is_open:
             scope = self._floor
@@ -165,7 +168,7 @@ class Function:
         """Memory of this thread's for `count` elements, with room for a vector past them."""
         start = self._scratch_used
         # The odd number of lines keeps arrays of equal sizes out of each other's cache sets.
-        lines = -(-count * max(1, BITS[kind] // 8) // CACHE_LINE) + 8 | 1
+        lines = (ceil_div(count * max(1, BITS[kind] // 8), CACHE_LINE) + _SPARE_LINES) | 1
         self._scratch_used += lines * CACHE_LINE
         assert self._scratch_used <= SCRATCH_BYTES
         return self._assign(f"getelementptr i8, ptr %scratch, i64 {start}", "ptr", 1, self._root)
@@ -188,7 +191,7 @@ class Function:
         return register
 
     def scalar(self, tensor: TensorSpec, kind: str) -> Register:
-        byte_count = TYPES[tensor.data_type].bits // 8
+        byte_count = TYPES[tensor.data_type].byte_size(1)
         register = self._parameter(HostScalar(tensor.uid, byte_count), kind, "scalar")
         self._labels[register.text] = tensor.name
         return register

@@ -32,7 +32,7 @@ def emit(kernel: AnchorKernel, target: Target) -> list[Draft]:
     cut = Cut.evenly(destinations.shape[0], _TASK_PLACES)
     first, stop = span = cut.range(function.task)
     sources = Block(function.scratch(cut.piece, kind), 0, kind)
-    fill(sources.memory, stop - first, function.constant(-1, kind, function.processor.lanes))
+    fill(sources.memory, stop - first, kind, -1)
     point = Point(function)
     for row, position in walk(point, [destinations.axes], whole(function, destinations.axes)):
         place = row.value(destinations.value).resize("i64")

@@ -19,8 +19,10 @@ from hipdnn_providers.cpu.walks import Cut
 # Some microseconds of work: enough to hide handing out a task, and half of what pays for waking
 # another thread.
 _TASK_POINTS = 16384
+# A kernel of more operations than this has that many times fewer points in a task.
 _LIGHT_OPERATIONS = 24
 _FUNCTION_OPERATIONS = 16
+_MOST_REGISTERS = 4
 # Past this, a second register's copy of the code would only cost compile time.
 _HEAVY_OPERATIONS = 256
 # Rows are split when there are too few of them to make this many tasks.
@@ -100,7 +102,7 @@ def choose_layout(kernel: LoopKernel, target: Target) -> Layout:
     last_read = None
     if not kernel.rows and ordered:
         # Loads can be transposed on their way in, so the stores decide.
-        wanted = Accesses(kernel.stores[:1]).all[0].innermost
+        wanted = accesses.all[0].innermost
         turned = (each.innermost for each in accesses.streams if not each.is_store)
         last_read = next((axis for axis in turned if axis != wanted), None)
         if wanted in ordered and wanted != ordered[-1]:
@@ -117,28 +119,33 @@ def choose_layout(kernel: LoopKernel, target: Target) -> Layout:
         crossed = ()
 
     operations = operation_count(kernel.values())
-    are_plain = all(
-        each.step(inner[-1]) <= 1 and not each.offset.lookups
-        for each in accesses.all
-        if inner and inner[-1] in each.offset.axes
-    ) and not any(
-        isinstance(atom, Quotient) and inner and inner[-1] in atom.index.axes
-        for each in accesses.all
-        for atom in each.offset.atoms()
-    )
     # Several registers at a time hide a fold's latency and the loop's own instructions.
-    lanes = width
-    most = width if not are_plain else width * (4 if operations <= _HEAVY_OPERATIONS else 1)
-    length = volume(inner)
-    while lanes < most and (length >= 16 * lanes or length % (2 * lanes) == 0):
+    is_light = operations <= _HEAVY_OPERATIONS and _are_plain(accesses, inner)
+    most_lanes = width * _MOST_REGISTERS if is_light else width
+    lanes, length = width, volume(inner)
+    while lanes < most_lanes and (length >= 16 * lanes or length % (2 * lanes) == 0):
         lanes *= 2
     task_points = _TASK_POINTS * _LIGHT_OPERATIONS // max(operations, _LIGHT_OPERATIONS)
     return Layout(
-        tuple(run for run in across if run != crossed),
-        tuple(rows),
-        inner,
-        is_along_rows,
-        lanes,
-        task_points if volume(kernel.axes) > 2 * task_points else 2 * task_points,
-        crossed,
+        across=tuple(run for run in across if run != crossed),
+        rows=tuple(rows),
+        inner=inner,
+        is_along_rows=is_along_rows,
+        lanes=lanes,
+        task_points=task_points if volume(kernel.axes) > 2 * task_points else 2 * task_points,
+        crossed=crossed,
     )
+
+
+def _are_plain(accesses: Accesses, run: Run) -> bool:
+    """Whether every access that moves along the run does so element by element."""
+    if not run:
+        return True
+    for each in accesses.all:
+        if run[-1] not in each.offset.axes:
+            continue
+        quotients = (atom for atom in each.offset.atoms() if isinstance(atom, Quotient))
+        is_divided = any(run[-1] in quotient.index.axes for quotient in quotients)
+        if is_divided or each.offset.lookups or each.step(run[-1]) > 1:
+            return False
+    return True

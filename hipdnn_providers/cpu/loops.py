@@ -6,8 +6,9 @@ from functools import partial
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
-from hipdnn_plugin_sdk.sizes import Size, declared, product
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, product
 from hipdnn_providers.compiler.access import Access, Accesses
+from hipdnn_providers.compiler.folds import fold_stages
 from hipdnn_providers.compiler.index import Axis, volume
 from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
 from hipdnn_providers.compiler.kernel import LoopKernel, Store, values_of
@@ -15,13 +16,7 @@ from hipdnn_providers.compiler.tensors import fold_identity
 from hipdnn_providers.cpu import operations, vectors
 from hipdnn_providers.cpu.function import Draft, Function, Variable
 from hipdnn_providers.cpu.layout import HELD_LENGTH, Layout
-from hipdnn_providers.cpu.point import (
-    Point,
-    Supplier,
-    length_of,
-    streams_along,
-    supplier,
-)
+from hipdnn_providers.cpu.point import Point, Supplier, length_of, streams_along, supplier
 from hipdnn_providers.cpu.register import Register
 from hipdnn_providers.cpu.walks import (
     Cut,
@@ -39,25 +34,12 @@ from hipdnn_providers.cpu.walks import (
 _SHORT_SUM = 64
 # How many rows a fold across them reads side by side.
 _ROW_GROUP = 8
+# Of a transposing map: the elements along the loads' axis, and along the stores'.
 _CROSSED_TILE = (128, 64)
+# These bound the scratch for values that are staged, or kept from one pass over a row to the next.
 _MOST_STAGED = 16
 _LONGEST_KEPT_ROW = 65536
 _MOST_KEPT = 2
-
-
-def fold_stages(values: Iterable[Value], axes: frozenset[Axis]) -> list[list[Value]]:
-    """The folds over some axes, grouped so that each needs only those of earlier groups."""
-    depths: dict[Value, int] = {}
-    stages: list[list[Value]] = []
-    for value in postorder(values):
-        depth = max((depths[arg] for arg in value.args), default=0)
-        if value.op == "fold" and value.attr[1] == axes:
-            if depth == len(stages):
-                stages.append([])
-            stages[depth].append(value)
-            depth += 1
-        depths[value] = depth
-    return stages
 
 
 def _kind(value: Value) -> str:
@@ -184,22 +166,23 @@ class LoopWriter:
                         vector.at(layout.inner, ahead).prefetch(self._written)
         return self._finish(function, cuts, "map in transposed tiles")
 
-    def _row_cuts(self) -> tuple[Cut, Cut]:
-        """Of the runs in `rows` and of the inner one."""
+    def _row_cuts(self) -> tuple[Cut, Cut, Cut]:
+        """Of the runs in `across`, of those in `rows`, and of the inner one."""
         layout = self._layout
         if self._shares and (cuts := layout.shares()):
-            return cuts
-        rows = Cut.evenly(length_of(*layout.rows), layout.row_length)
-        return rows, layout.inner_cut(layout.row_length) if layout.is_along_rows else layout.strips
+            rows, inner = cuts
+        else:
+            rows = Cut.evenly(length_of(*layout.rows), layout.row_length)
+            inner = layout.inner_cut(layout.row_length) if layout.is_along_rows else layout.strips
+        return layout.across_cut(rows.piece * inner.piece), rows, inner
 
     def _along_rows(self) -> Draft:
         layout, function = self._layout, Function("along_rows", self._target)
-        rows, inner = self._row_cuts()
-        cuts = layout.across_cut(rows.piece * inner.piece), rows, inner
+        cuts = self._row_cuts()
         across, lines, span = task_ranges(function, *cuts)
         point = Point(function)
         if self._shares:
-            _, share = digits(function.task, [cuts[0].count, rows.count * inner.count])
+            _, share = digits(function.task, [cuts[0].count, cuts[1].count * cuts[2].count])
             point = point.at((self._shares,), share)
         for row, _ in walk(point, layout.across, across):
             self._one_row(row, lines, span, lambda vector: vector.store(self._per_point))
@@ -278,7 +261,7 @@ class LoopWriter:
                 for fold, total in zip(folds, totals, strict=True):
                     total.set(_combine(fold, total.get(), _term(vector, fold)))
 
-        steps = declared(length_of(*layout.rows)) * -(-volume(layout.inner) // layout.lanes)
+        steps = declared(length_of(*layout.rows)) * ceil_div(volume(layout.inner), layout.lanes)
         if steps <= 2 * _SHORT_SUM:
             totals = [Variable(start) for start in starts]
             for line, _ in walk(row, layout.rows, lines):
@@ -300,12 +283,12 @@ class LoopWriter:
 
     def _across_rows(self) -> Draft:
         layout, function = self._layout, Function("across_rows", self._target)
-        rows, inner = self._row_cuts()
-        cuts = layout.across_cut(rows.piece * inner.piece), rows, inner
+        cuts = self._row_cuts()
         across, lines, span = task_ranges(function, *cuts)
         point = Point(function)
         if self._shares:
-            point = point.at((self._shares,), digits(function.task, [c.count for c in cuts])[1])
+            _, share, _ = digits(function.task, [cut.count for cut in cuts])
+            point = point.at((self._shares,), share)
         for strip, _ in walk(point, layout.across, across):
             for folds in self._stages:
                 strip = self._hold(strip, _saved(strip, folds), span)

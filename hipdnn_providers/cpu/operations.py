@@ -1,14 +1,14 @@
 """The elementwise operations on registers. HALF, BFLOAT16 and the narrow floats are their bits."""
 
+import math
 import operator
 from collections.abc import Callable
 
-from hipdnn_backend.arrays import numpy_dtype
 from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_providers.compiler.ir import Number
 from hipdnn_providers.cpu.elementary import FUNCTIONS
 from hipdnn_providers.cpu.function import Function
-from hipdnn_providers.cpu.register import BITS, Register
+from hipdnn_providers.cpu.register import BITS, Register, stored_kind
 from hipdnn_providers.cpu.vectors import each_lane
 
 _KINDS = {DataType.DOUBLE: "double", DataType.FLOAT: "float", DataType.BOOLEAN: "i1"}
@@ -19,14 +19,13 @@ def kind_of(data_type: DataType) -> str:
 
 
 def memory_kind(data_type: DataType) -> str:
-    return "i8" if data_type is DataType.BOOLEAN else kind_of(data_type)
+    return stored_kind(kind_of(data_type))
 
 
 def constant(function: Function, number: Number, data_type: DataType) -> Register:
-    kind = kind_of(data_type)
-    if is_float(data_type) and kind not in ("float", "double"):
-        number = int(numpy_dtype(data_type).type(number).view(f"u{BITS[kind] // 8}"))
-    return function.constant(number, kind)
+    is_bits = is_float(data_type) and TYPES[data_type].bits < 32
+    assert number == 0 or not is_bits, "a narrow float's only constant is a view's fill of 0"
+    return function.constant(number, kind_of(data_type))
 
 
 def _extreme(op: str) -> Callable[[Register, Register], Register]:
@@ -37,7 +36,7 @@ def _extreme(op: str) -> Callable[[Register, Register], Register]:
             return first.intrinsic(f"{op}imum", second)
         first, second = first.function.alike(first, second)
         picked = first.at_least(second) if op == "max" else first.at_most(second)
-        is_number = second.number is not None and second.number == second.number
+        is_number = second.number is not None and not math.isnan(second.number)
         if not first.is_float or is_number:
             return picked
         # A lane of all ones is a NaN.

@@ -15,8 +15,9 @@ from hipdnn_providers.compiler.tensors import index_type
 from hipdnn_providers.cpu import operations, vectors
 from hipdnn_providers.cpu.function import CACHE_LINE, Function
 from hipdnn_providers.cpu.operations import kind_of, memory_kind
-from hipdnn_providers.cpu.register import Register, Term
+from hipdnn_providers.cpu.register import Register, Term, stored_kind
 
+# Streams that one loop asks for ahead of time.
 _MOST_PREFETCHED = 6
 
 Run: TypeAlias = tuple[Axis, ...]
@@ -255,10 +256,11 @@ class Point:
             return vectors.read(self._spaced(address, step, in_memory), kind, count, mask)
 
         def contiguous() -> Register:
-            if mask is self.lanes.mask or mask is None or mask.lanes == 1:
+            if mask is None or mask is self.lanes.mask or mask.lanes == 1:
                 return vectors.read(address, kind, count, mask)
             if vectors.has_masks(function, in_memory):
                 return vectors.read(address, kind, count, mask)
+            # Without masked loads, a vector that lies wholly inside is worth a branch.
             return function.choose(
                 vectors.any_lane(mask ^ True),
                 lambda: vectors.read(address, kind, count, mask),
@@ -286,7 +288,7 @@ class Point:
         elif step == 0 and address.lanes == 1:
             vectors.store(address, value.lane(0))
             return
-        value, kind = value.spread(self.lanes.count), "i8" if value.kind == "i1" else value.kind
+        value, kind = value.spread(self.lanes.count), stored_kind(value.kind)
         if address.lanes > 1 or step == 1:
             vectors.store(address, value, mask)
         elif declared(step) != 1:

@@ -93,16 +93,17 @@ class ProductWriter:
         self._left_depth, self._right_depth = runs_of(by_left, summed), runs_of(by_right, summed)
         self._finisher = Finisher(stores, 0, rows, self._column_run)
 
+        depth_step = by_left.all[0].step(summed[-1]) if summed else 0
         problem = Problem(
-            declared(length_of(*self._outer)),
-            length_of(*self._row_runs),
-            length_of(self._column_run),
-            length_of(*self._left_depth),
-            self._kind,
-            bool(summed) and by_left.all[0].step(summed[-1]) * BITS[self._kind] >= 8 * CACHE_LINE,
-            all(each.innermost not in summed for each in by_right.streams[:1]),
-            min(1, left.attr[0].extent / volume(left.axes)),
-            spec.grouped == "rows",
+            count=declared(length_of(*self._outer)),
+            rows=length_of(*self._row_runs),
+            columns=length_of(self._column_run),
+            depth=length_of(*self._left_depth),
+            kind=self._kind,
+            is_strided=depth_step * BITS[self._kind] >= 8 * CACHE_LINE,
+            is_packed_by_lines=all(each.innermost not in summed for each in by_right.streams[:1]),
+            freshness=min(1, left.attr[0].extent / volume(left.axes)),
+            shares_rows=spec.grouped == "rows",
         )
         self._blocking = blocking = choose_blocking(problem, target)
         self._tile, self._depth = blocking.tile, blocking.depth

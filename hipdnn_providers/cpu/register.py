@@ -29,6 +29,11 @@ def type_name(kind: str, lanes: int) -> str:
     return kind if lanes == 1 else f"<{lanes} x {kind}>"
 
 
+def stored_kind(kind: str) -> str:
+    """In memory a boolean takes a byte."""
+    return "i8" if kind == "i1" else kind
+
+
 @dataclass(frozen=True, eq=False)
 class Register:
     """A scalar or a vector. Its operators stretch scalars, and give numbers the other's kind."""
@@ -54,22 +59,12 @@ class Register:
         return f"{self.type} {self.text}"
 
     def binary(self, op: str, other: Term) -> "Register":
-        function = self.function
-        left, right = function.alike(self, other)
-        if not self.is_float:
-            if right.number is None:
-                if left.number is not None and op in ("add", "mul"):
-                    return right.binary(op, left)
-            elif left.number is not None and op in _FOLDED:
-                return function.constant(
-                    _FOLDED[op](left.number, right.number), self.kind, left.lanes
-                )
-            elif right.number == _NEUTRAL.get(op):
-                return left
-            elif right.number == 0 and op == "mul":
-                return right
+        left, right = self.function.alike(self, other)
+        if not self.is_float and (folded := _folded(op, left, right)):
+            return folded
         name = f"f{op}" if self.is_float else op
-        return function.pure(f"{name} {left}, {right.text}", left.kind, left.lanes, left, right)
+        text = f"{name} {left}, {right.text}"
+        return self.function.pure(text, left.kind, left.lanes, left, right)
 
     def compare(self, on_floats: str, on_integers: str, other: Term) -> "Register":
         left, right = self.function.alike(self, other)
@@ -216,3 +211,14 @@ class Register:
             return self
         text = f"getelementptr {kind}, {self}, {step}"
         return self.function.pure(text, "ptr", max(self.lanes, step.lanes), self, step)
+
+
+def _folded(op: str, left: Register, right: Register) -> Register | None:
+    """An operation on integers, if a constant makes it simpler."""
+    if right.number is None:
+        return right.binary(op, left) if left.number is not None and op in ("add", "mul") else None
+    if left.number is not None and op in _FOLDED:
+        return left.function.constant(_FOLDED[op](left.number, right.number), left.kind, left.lanes)
+    if right.number == _NEUTRAL.get(op):
+        return left
+    return right if right.number == 0 and op == "mul" else None

@@ -5,21 +5,20 @@ from dataclasses import replace
 
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk.sizes import declared
-from hipdnn_providers.compiler.index import Axis, coordinates_of, dense_strides, dot
-from hipdnn_providers.compiler.ir import Value, postorder
-from hipdnn_providers.compiler.kernel import (
-    Buffer,
-    LoopKernel,
-    Store,
-    fold,
-    load,
-    replaced,
-    values_of,
+from hipdnn_providers.compiler.folds import (
+    combined_shares,
+    fold_stages,
+    is_fold_over,
+    kept,
+    share_axis,
 )
+from hipdnn_providers.compiler.index import Axis
+from hipdnn_providers.compiler.ir import Value, postorder
+from hipdnn_providers.compiler.kernel import LoopKernel, Store, values_of, with_values
 from hipdnn_providers.compiler.moments import expand_moments
 from hipdnn_providers.cpu.function import Draft
 from hipdnn_providers.cpu.layout import Layout, choose_layout
-from hipdnn_providers.cpu.loops import LoopWriter, fold_stages
+from hipdnn_providers.cpu.loops import LoopWriter
 from hipdnn_providers.cpu.point import length_of
 from hipdnn_providers.cpu.walks import Cut
 
@@ -47,28 +46,12 @@ def emit_loops(kernel: LoopKernel, target: Target) -> list[Draft]:
 
 
 def _in_workspace(values: Iterable[Value], axes: Sequence[Axis]) -> dict[Value, Store]:
-    shape = tuple(axis.size for axis in axes) or (1,)
-    strides = dense_strides(shape)
-    offset = dot(coordinates_of(axes), strides[: len(axes)])
-    return {
-        value: Store(
-            Buffer("partial", value.data_type, shape, strides), offset, value, frozenset(axes)
-        )
-        for value in values
-    }
-
-
-def _loaded(store: Store) -> Value:
-    return load(store.buffer, store.offset)
-
-
-def _replacing(kernel: LoopKernel, replacements: Mapping[Value, Value]) -> LoopKernel:
-    pairs = zip(kernel.stores, replaced(values_of(kernel.stores), replacements), strict=True)
-    return replace(kernel, stores=tuple(replace(store, value=value) for store, value in pairs))
+    return {value: kept(value, axes) for value in values}
 
 
 def _reading(kernel: LoopKernel, stores: Mapping[Value, Store]) -> LoopKernel:
-    return _replacing(kernel, {value: _loaded(store) for value, store in stores.items()})
+    loads = {value: store.loaded for value, store in stores.items()}
+    return replace(kernel, stores=with_values(kernel.stores, loads))
 
 
 def _combining(
@@ -76,12 +59,9 @@ def _combining(
 ) -> Draft:
     """A launch for stores in which each fold now runs over its shares."""
     over = frozenset([shares] if shares.size != 1 else [])
-    totals = {
-        value: fold(value.attr[0], _loaded(store), over) if over else _loaded(store)
-        for value, store in partials.items()
-    }
     axes = (*over, *(axis for axis in kernel.axes if axis in kernel.stores[0].axes))
-    combined = _replacing(LoopKernel(axes, kernel.stores, over, nodes=kernel.nodes), totals)
+    stores = with_values(kernel.stores, combined_shares(partials, shares))
+    combined = LoopKernel(axes, stores, over, nodes=kernel.nodes)
     return LoopWriter(combined, choose_layout(combined, target), target).draft()
 
 
@@ -95,16 +75,12 @@ def _maps(kernel: LoopKernel, stores: Sequence[Store], target: Target) -> list[D
     return drafts
 
 
-def _spare_axis(kernel: LoopKernel) -> int:
-    return 1 + max(axis.number for axis in kernel.axes)
-
-
 def _split_rows(
     kernel: LoopKernel, layout: Layout, cuts: tuple[Cut, Cut], target: Target
 ) -> list[Draft]:
     """For each stage of folds a launch for the shares and one for their totals; then the stores."""
     count = cuts[0].count * cuts[1].count if layout.is_along_rows else cuts[0].count
-    shares = Axis(_spare_axis(kernel), count)
+    shares = share_axis(kernel, count)
     across = [axis for axis in layout.axes if axis not in kernel.rows]
     are_all_per_row = all(store.axes.isdisjoint(kernel.rows) for store in kernel.stores)
     drafts = []
@@ -127,8 +103,8 @@ def _rows_and_columns(kernel: LoopKernel, layout: Layout, target: Target) -> lis
     row_count = length_of(*layout.across)
     wanted = max(declared(row_count) // _WANTED_SHARES, layout.task_points // layout.row_length)
     cut = Cut.evenly(row_count, min(max(wanted, least), most))
-    shares = Axis(_spare_axis(kernel), cut.count)
-    folds = [v for v in kernel.values() if v.op == "fold" and v.attr[1] == kernel.columns]
+    shares = share_axis(kernel, cut.count)
+    folds = [value for value in kernel.values() if is_fold_over(value, kernel.columns)]
     partials = _in_workspace(folds, [shares, *(a for a in layout.axes if a in kernel.rows)])
     rest = tuple(store for store in kernel.stores if store.axes.isdisjoint(kernel.columns))
     first = replace(kernel, stores=tuple(store for store in kernel.stores if store not in rest))

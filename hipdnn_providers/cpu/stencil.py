@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hipdnn_backend.devices import Target
-from hipdnn_plugin_sdk.sizes import declared, product
+from hipdnn_plugin_sdk.sizes import ceil_div, declared, product
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.index import volume
 from hipdnn_providers.compiler.kernel import AnchorKernel
@@ -26,7 +26,9 @@ from hipdnn_providers.cpu.walks import Cut, Range, digits, place, sweep, task_ra
 # Taps along the strip are written out, and a window's span bounds the block in scratch.
 MOST_TAPS, LONGEST_SPAN, LONGEST_STRIDE = 15, 64, 2
 _LONGEST_STRIP = 8
+# Of one block.
 _MOST_LANES, _MOST_STRIPS, _MOST_BYTES = 256, 8, 1 << 20
+# Small blocks are joined into tasks of about this many multiplications.
 _TASK_PRODUCTS = 200_000
 _TASKS_FOR_A_THREAD = 2
 
@@ -76,8 +78,9 @@ class StencilWriter:
         room = min(target.cache_bytes // 2, _MOST_BYTES) // (BITS[self._kind] // 8)
         widest = room // (self._extent(0, 1) * self._extent(1, strips.piece))
         lanes = Cut.evenly(along, min(widest, _MOST_LANES), self._lanes)
+        vector_count = ceil_div(self._extent(2, lanes.piece), self._lanes) + 1
         # An odd number of vectors keeps a column's lines out of each other's cache sets.
-        self._pitch = (-(-self._extent(2, lanes.piece) // self._lanes) + 1 | 1) * self._lanes
+        self._pitch = (vector_count | 1) * self._lanes
         self._plane = self._extent(1, strips.piece) * self._pitch
         fitting = (room // self._plane - self._extent(0, 1)) // spec.sides[0].stride + 1
         blocks = declared(length_of(*self._outer) * lanes.count * strips.count * across)
@@ -143,9 +146,8 @@ class StencilWriter:
                 for vector in sweep(line, runs[2], ranges[2], self._lanes):
                     address = memory
                     for side, run in enumerate(runs):
-                        address = self._stepped(
-                            address, side, vector.position(run) - ranges[side][0]
-                        )
+                        distance = vector.position(run) - ranges[side][0]
+                        address = self._stepped(address, side, distance)
                     vectors.store(address, vector.vector(image.value))
 
     def _sums(self, vector: Point, start: Register) -> list[Variable]:
@@ -168,10 +170,8 @@ class StencilWriter:
                         read = self._read(self._stepped(address, 1, position))
                         read = read.shuffle(picks) if mixing else read
                         for total, tap in uses[position]:
-                            weight = (
-                                point.at(mixing, lane).at(self._taps[1], tap).value(self._filters)
-                            )
-                            total.set(read.times_plus(weight, total.get()))
+                            at_tap = point.at(mixing, lane).at(self._taps[1], tap)
+                            total.set(read.times_plus(at_tap.value(self._filters), total.get()))
         return sums
 
     def _read(self, address: Register) -> Register:

@@ -7,6 +7,7 @@ rows of the left operand, read where it lies, by a line of the right operand, pa
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from hipdnn_plugin_sdk.sizes import ceil_div
 from hipdnn_providers.compiler.access import Accesses
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.cpu import vectors
@@ -23,6 +24,7 @@ _SHAPES = {
 }
 # Two multiply-adds start a cycle, and each takes four; with no more than eight, any delay shows.
 _TOTALS_IN_FLIGHT = 9
+# How far ahead packing asks for its source.
 _LINES_AHEAD = 4
 # What a load costs beside the multiply-adds that hide it, in cache misses and issue slots.
 _LOAD_SHARE = 0.25
@@ -44,7 +46,7 @@ class Tile:
         registers = self.vectors * BITS[self.kind] // 32
         loads = self.rows + registers
         issued = max(self.rows * registers, loads, _TOTALS_IN_FLIGHT) + loads * _LOAD_SHARE
-        return -(-rows // self.rows) * -(-columns // self.width) * issued / 2
+        return ceil_div(rows, self.rows) * ceil_div(columns, self.width) * issued / 2
 
 
 def tiles_for(processor: Processor, kind: str) -> list[Tile]:
@@ -104,10 +106,12 @@ class Totals:
             )
 
 
-def fill(memory: Register, count: Term, value: Register) -> None:
+def fill(memory: Register, count: Term, kind: str, number: float = 0) -> None:
     """Whole vectors, so up to one too many."""
-    with memory.function.loop(0, count, value.lanes) as position:
-        vectors.store(memory.plus(position, value.kind), value)
+    function = memory.function
+    value = function.constant(number, kind, function.processor.lanes)
+    with function.loop(0, count, value.lanes) as position:
+        vectors.store(memory.plus(position, kind), value)
 
 
 class Panels:
@@ -118,7 +122,7 @@ class Panels:
         # Transposing writes whole squares, past the last line.
         size = (depth + tile.lanes) * tile.width
         self._pitch = function.size(size)
-        self._memory = function.scratch(-(-columns // tile.width) * size, tile.kind)
+        self._memory = function.scratch(ceil_div(columns, tile.width) * size, tile.kind)
 
     def panel(self, column: Register) -> Register:
         """The one that holds a column of the block."""
@@ -144,8 +148,7 @@ class Panels:
         count = span[1] - span[0]
         # What scratch held before may be subnormal, which is slow to multiply.
         with function.when((count % tile.width).differs(0)):
-            zero = function.constant(0, tile.kind, tile.lanes)
-            fill(self.panel(count), (depth[1] - depth[0]) * tile.width, zero)
+            fill(self.panel(count), (depth[1] - depth[0]) * tile.width, tile.kind)
         accesses = Accesses([], [value])
         streams, ahead = accesses.streams, streams_along(accesses, run)
         if not (run and runs and streams and streams[0].innermost == runs[-1][-1]):
@@ -159,9 +162,8 @@ class Panels:
         with function.loop(*span, tile.lanes) as first:
             for outer, stretch, base in segments(point, runs, depth):
                 for strip in sweep(outer, runs[-1], stretch, tile.lanes):
-                    start = self.address(
-                        base - depth[0] + strip.position(runs[-1]), first - span[0]
-                    )
+                    position = base - depth[0] + strip.position(runs[-1])
+                    start = self.address(position, first - span[0])
                     square = crosswise(first, span[1], reader(strip, run, value))
                     for lane, packed in enumerate(square):
                         vectors.store(start.plus(lane * tile.width, tile.kind), packed)

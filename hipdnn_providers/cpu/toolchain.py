@@ -7,10 +7,10 @@ from typing import Any
 
 from hipdnn_backend import cache
 from hipdnn_plugin_sdk.launch import Kernel, Launch, LaunchList
-from hipdnn_providers.compiler.engine import package_stamp, source_stamp
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.compiler.parallel import compile_all
 from hipdnn_providers.cpu.emit import DraftPlan
+from hipdnn_providers.cpu.engine import toolchain_stamp
 from hipdnn_providers.cpu.function import Program
 from hipdnn_providers.cpu.image import link_image
 from hipdnn_providers.cpu.processors import PROCESSORS
@@ -23,7 +23,7 @@ os.register_at_fork(
 
 
 def link(plan: DraftPlan) -> LaunchList:
-    version = package_stamp("llvmlite"), source_stamp(os.path.dirname(__file__))
+    version = toolchain_stamp()
     keys = {draft.program: cache.make_key(draft.program, version) for draft in plan.drafts}
     images = {program: cache.get("kernels", key) or b"" for program, key in keys.items()}
     if missing := [program for program, image in images.items() if not image]:

@@ -3,14 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from hipdnn_providers.cpu.function import Function
-from hipdnn_providers.cpu.register import BITS, Register, type_name
+from hipdnn_providers.cpu.register import BITS, Register, stored_kind, type_name
 
 # As many as the longest load takes.
 _FILL_LANES = 128
-
-
-def _in_memory(value: Register) -> Register:
-    return value.convert("zext", "i8") if value.kind == "i1" else value
 
 
 def _masked_access(
@@ -24,7 +20,7 @@ def _masked_access(
     result = like.type if is_read else "void"
 
     def intrinsic(given: Sequence[Register]) -> str:
-        filler = [function.literal("zeroinitializer", like.kind, like.lanes)] * is_read
+        filler = [function.literal("zeroinitializer", like.kind, like.lanes)] if is_read else []
         alignment = function.constant(1, "i32")
         return function.callee(name, result, *given[:-1], alignment, given[-1], *filler)
 
@@ -90,6 +86,7 @@ def read_repeated(
     mask = (mask or function.constant(True, "i1")).spread(lanes)
     wanted = nothing = function.constant(False, "i1", lanes)
     readers = [[lane for lane in range(lanes) if picks[lane] == place] for place in range(lanes)]
+    # An element is read if any lane that picks it is live.
     for turn in range(max(map(len, readers))):
         wanted |= mask.shuffle([[*each[turn:], lanes][0] for each in readers], nothing)
     return mask.select(
@@ -111,7 +108,7 @@ def load(address: Register, kind: str, lanes: int = 1, mask: Register | None = N
 
 def store(address: Register, value: Register, mask: Register | None = None) -> None:
     """A vector of addresses is a scatter."""
-    function, value = address.function, _in_memory(value)
+    function, value = address.function, value.convert("zext", stored_kind(value.kind))
     if address.lanes > 1:
         operands = (value, address, mask or function.constant(True, "i1", value.lanes))
         is_inline = mask is None and value.lanes <= function.processor.lanes

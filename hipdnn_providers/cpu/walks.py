@@ -14,7 +14,7 @@ from hipdnn_providers.cpu import vectors
 from hipdnn_providers.cpu.function import Function, Variable
 from hipdnn_providers.cpu.operations import kind_of, memory_kind
 from hipdnn_providers.cpu.point import Point, Run, Supplier, length_of, streams_along
-from hipdnn_providers.cpu.register import Register, Term
+from hipdnn_providers.cpu.register import Register, Term, stored_kind
 
 Range = tuple[Register, Register]
 
@@ -29,8 +29,8 @@ class Cut:
     @staticmethod
     def evenly(length: Size, most: int, multiple: int = 1) -> "Cut":
         """The fewest pieces of at most about `most`, as equal as `multiple` allows."""
-        count = -(-declared(length) // max(most, 1))
-        return Cut(length, -(-declared(length) // (count * multiple)) * multiple)
+        count = ceil_div(declared(length), max(most, 1))
+        return Cut(length, ceil_div(declared(length), count * multiple) * multiple)
 
     @property
     def count(self) -> Size:
@@ -139,11 +139,10 @@ class Held:
 
     def __init__(self, function: Function, kind: str, run: Run, start: Term, most: int) -> None:
         self._kind, self._run, self._start = kind, run, start
-        self._in_memory = "i8" if kind == "i1" else kind
         self._memory = function.scratch(most, kind)
 
     def _address(self, point: Point) -> Register:
-        return self._memory.plus(point.position(self._run) - self._start, self._in_memory)
+        return self._memory.plus(point.position(self._run) - self._start, stored_kind(self._kind))
 
     def get(self, point: Point) -> Register:
         return vectors.load(self._address(point), self._kind, point.lanes.count)

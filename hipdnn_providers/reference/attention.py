@@ -71,7 +71,7 @@ def _softmax_block(node: Sdpa, head: Head, block: Block) -> dict[str, Bounded]:
 
 @evaluates(Sdpa)
 def forward(node: Sdpa, read: Operands) -> Results:
-    blank, rows = read(node.q).zeros, (*node.q.dims[:3], 1)
+    blank, rows = read(node.q).full, (*node.q.dims[:3], 1)
     results = {"o": blank(node.o.dims), "sum_exp": blank(rows), "amax_s": blank(rows)}
     results |= {"max": blank(rows, -np.inf), "stats": blank(rows, -np.inf)}
     if node.rng_dump is not None:
@@ -108,7 +108,7 @@ def _head_gradients(node: SdpaBackward, head: Head) -> tuple[Head, dict[str, Bou
     shapes = {port: getattr(node, port).dims[2:] for port in ("dq", "dk", "dv")}
     if node.dbias is not None:
         shapes["dbias"] = (1, *node.dbias.dims)[-2:]
-    totals = {port: do.zeros(shape) for port, shape in shapes.items()}
+    totals = {port: do.full(shape) for port, shape in shapes.items()}
     for rows, columns, scores, keep in head.blocks():
         weights = (scores.rounded(2) - stats[rows].rounded(2)).exp()
         weights = weights.where(~np.isinf(stats[rows].value), 0.0)
@@ -132,7 +132,7 @@ def _head_gradients(node: SdpaBackward, head: Head) -> tuple[Head, dict[str, Bou
 @evaluates(SdpaBackward)
 def backward(node: SdpaBackward, read: Operands) -> Results:
     results = {
-        field.name: read(node.q).zeros(tensor.dims).pad_rank(4)
+        field.name: read(node.q).full(tensor.dims).pad_rank(4)
         for field, tensor in node.ports("output")
     }
     for head, totals in _each_head(functools.partial(_head_gradients, node), node, read):

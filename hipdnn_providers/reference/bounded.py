@@ -66,7 +66,7 @@ class Bounded:
         error = None if self.error is None else np.broadcast_to(0.0, value.shape)
         return Bounded(value, error, self.precision)
 
-    def zeros(self, shape: Sequence[int], fill: float = 0.0) -> "Bounded":
+    def full(self, shape: Sequence[int], fill: float = 0.0) -> "Bounded":
         """A writable array, tracked if this is."""
         error = None if self.error is None else np.zeros(shape)
         return Bounded(np.full(shape, fill), error, self.precision)
@@ -109,10 +109,8 @@ class Bounded:
 
     def covering(self, other: "Bounded") -> "Bounded":
         """With enough error to reach all that `other` may be."""
-        error = np.maximum(
-            np.asarray(self.error), _deviation(other.value, self.value) + other.error
-        )
-        return Bounded(self.value, error, self.precision)
+        reach = _deviation(other.value, self.value) + other.error
+        return Bounded(self.value, np.maximum(np.asarray(self.error), reach), self.precision)
 
     def unknown(self, where: Callable[[], Array]) -> "Bounded":
         if self.error is None:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from hipdnn_backend.arrays import Array
+from hipdnn_plugin_sdk.sizes import ceil_div
 
 _WORD = 2**32 - 1
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -34,5 +35,5 @@ def philox(counter: Array, offset: int, seed: int) -> Array:
 
 def keep_mask(start: int, count: int, probability: float, seed: int, offset: int) -> Array:
     """Whether each of `count` scores is kept, from row-major position `start` on."""
-    words = philox(np.arange(start // 4, (start + count + 3) // 4), offset, seed).ravel()
+    words = philox(np.arange(start // 4, ceil_div(start + count, 4)), offset, seed).ravel()
     return words[start % 4 : start % 4 + count] >= math.floor(probability * 2**32)

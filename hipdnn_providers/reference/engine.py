@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 
 from hipdnn_backend.model import Attention, CustomOp, GraphSpec
-from hipdnn_plugin_sdk import (
-    Context,
-    Engine,
-    Knob,
-    Knobs,
-    Plan,
-    Unsupported,
-)
+from hipdnn_plugin_sdk import Context, Engine, Knob, Knobs, Plan, Unsupported
 
 _RESULT = Knob(
     "reference.result",
@@ -56,7 +49,9 @@ class ReferenceEngine(Engine):
 
 def _check_ragged_layout(graph: GraphSpec, node: Attention) -> None:
     offsets = [tensor.ragged_offset for _, tensor in node.ports() if tensor.ragged_offset]
-    for tensor in (*offsets, node.seq_len_q, node.seq_len_kv) if offsets else ():
+    if not offsets:
+        return
+    for tensor in (*offsets, node.seq_len_q, node.seq_len_kv):
         if tensor is not None and tensor.uid in graph.producers:
             raise Unsupported(
                 f"{node.label}: {tensor.label} places ragged tensors, so it must be an input"

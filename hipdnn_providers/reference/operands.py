@@ -65,7 +65,9 @@ class Operands:
         Matrix units truncate as they add, and those for FP8 keep only about 14 bits.
         """
         bits = min(self._narrowest_bits(tensor) for tensor in tensors)
-        return 1.0 if bits > 16 or self.precision is not SINGLE else 4.0 if bits > 8 else 128.0
+        if bits > 16 or self.precision is not SINGLE:
+            return 1.0
+        return 4.0 if bits > 8 else 128.0
 
     def _narrowest_bits(self, tensor: TensorSpec) -> int:
         bits = TYPES[tensor.data_type].bits

@@ -6,13 +6,7 @@ from hipdnn_backend import arrays
 from hipdnn_backend.arrays import Array, Buffer, RaggedRows
 from hipdnn_backend.model import GraphError, GraphSpec, TensorSpec
 from hipdnn_backend.model.overrides import with_shapes
-from hipdnn_plugin_sdk import (
-    Device,
-    Execution,
-    HipdnnPluginException,
-    Plan,
-    PluginStatus,
-)
+from hipdnn_plugin_sdk import Device, Execution, HipdnnPluginException, Plan, PluginStatus
 from hipdnn_providers.reference.evaluate import evaluate
 
 

@@ -41,12 +41,16 @@ def _average_weights(node: Resample, image: Dims, pooled: Dims) -> Array | float
     return np.asarray(1 / np.maximum(counts, 1))
 
 
+def _positions(image: Dims) -> Array:
+    return np.arange(math.prod(image)).reshape(image)
+
+
 def _scan(node: ResampleFwd, x: Array) -> tuple[Array, Array]:
     """Maxima and their positions. Ties go to the first tap; as in PyTorch, the last NaN wins."""
     shape = x.shape[:2] + node.y.dims[2:]
     best = np.full(shape, TYPES[node.x.data_type].lowest, x.dtype)
     winners, seen = np.full(shape, -1, np.int64), np.zeros(shape[2:], np.bool_)
-    positions = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
+    positions = _positions(x.shape[2:])
     for tap in taps(node.windows, x.shape[2:]):
         values, places = np.zeros_like(best), np.full(shape[2:], -1)
         values[..., *tap.outputs], places[tap.outputs] = x[..., *tap.inputs], positions[tap.inputs]
@@ -61,7 +65,7 @@ def _contested(node: ResampleFwd, x: Bounded, best: Bounded, winners: Array) -> 
     """The windows in which errors could change the winner."""
     error, reach = np.asarray(x.error), np.asarray(best.error)
     contested = reach == np.inf
-    positions = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
+    positions = _positions(x.shape[2:])
     for tap in taps(node.windows, x.shape[2:]):
         inside, read = np.s_[..., *tap.outputs], np.s_[..., *tap.inputs]
         slack = error[read] + reach[inside]

@@ -149,5 +149,6 @@ class Head:
         if (block_mask := getattr(node, "block_mask", None)) is not None:
             tiles = self.read.array(block_mask)[self.entry, self.head]
             column = j // BLOCK_MASK_TILE
-            visible = visible & (tiles[i // BLOCK_MASK_TILE, column // 8] >> column % 8 & 1 == 1)
+            byte = tiles[i // BLOCK_MASK_TILE, column // 8]
+            visible = visible & ((byte >> (column % 8)) & 1).astype(np.bool_)
         return scores if visible.all() else scores.where(visible, -np.inf)

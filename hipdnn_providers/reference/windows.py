@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hipdnn_backend.model import Window
+from hipdnn_plugin_sdk.sizes import ceil_div
 
 
 class Tap(NamedTuple):
@@ -27,7 +28,7 @@ def _along(window: Window, length: int) -> list[tuple[int, slice, slice]]:
     found = []
     for tap in range(window.size):
         shift = tap * window.dilation - window.pre
-        first = max(0, -(shift // window.stride))
+        first = max(0, ceil_div(-shift, window.stride))
         stop = min(window.positions(length), (length - 1 - shift) // window.stride + 1)
         count, start = max(0, stop - first), first * window.stride + shift
         reads = slice(start, start + count * window.stride, window.stride)
