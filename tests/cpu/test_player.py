@@ -162,6 +162,16 @@ def test_a_cached_build_imports_no_compiler(tmp_path):
     assert imports == [["True", "True"], ["False", "False"], ["True", "False"]]
 
 
+def test_planning_for_bfloat16_does_not_import_ml_dtypes():
+    source = """
+    import sys
+    from tests.cpu.helpers import DataType, convolution, drafts
+    drafts(convolution("forward", (1, 8, 5, 5), 8, 3, io=DataType.BFLOAT16))
+    print("ml_dtypes" in sys.modules)
+    """
+    assert finish(start_python(source))[0].strip() == "False"
+
+
 def with_import(image, name):
     return image[:56] + struct.pack("<Q24s", 1, name) + image[88:]
 
