@@ -9,8 +9,10 @@ from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_plugin_sdk.sizes import Size, declared, product
 from hipdnn_providers.compiler.index import (
     ZERO,
+    Axis,
     Coordinates,
     Index,
+    Quotient,
     Shape,
     axes_of,
     coordinates_of,
@@ -57,11 +59,21 @@ def iota(shape: Sequence[Size], pick: Callable[[Coordinates], Index]) -> Value:
     return make("iota", (), index_type(index), shape, index)
 
 
-def index_type(index: Index) -> DataType:
+def _reach(index: Index) -> int:
+    """A bound on its magnitude at the declared sizes, lookups aside."""
     reach = abs(declared(index.constant))
-    for atom in index.axes:
-        reach += declared(atom.size) * max(1, abs(declared(index.factor(atom))))
-    is_wide = reach >= 2**31 or any(value.data_type is DataType.INT64 for value in index.lookups)
+    for atom, factor in index.terms:
+        if isinstance(atom, Axis):
+            reach += declared(atom.size) * abs(declared(factor))
+        elif isinstance(atom, Quotient):
+            reach += _reach(atom.index) // declared(atom.divisor) * abs(declared(factor))
+    return reach
+
+
+def index_type(index: Index) -> DataType:
+    has_long_axis = any(declared(axis.size) >= 2**31 for axis in index.axes)
+    has_wide_lookup = any(value.data_type is DataType.INT64 for value in index.lookups)
+    is_wide = has_long_axis or has_wide_lookup or _reach(index) >= 2**31
     return DataType.INT64 if is_wide else DataType.INT32
 
 

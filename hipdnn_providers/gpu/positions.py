@@ -98,7 +98,10 @@ class Positions(ABC):
         )
 
     def address(self, buffer: Buffer, offset: Index, *, is_tensor: bool) -> str:
-        """The offset's factors become parameters, so that the kernel serves other sizes."""
+        """The offset's factors become parameters, so that the kernel serves other sizes.
+
+        The terms of a 32-bit offset may wrap around, which is right as long as all are 32 bits.
+        """
         is_wide = buffer.needs_wide_offsets
         contiguous = [span for span in self.spans if offset.factor(span.axes[-1]) == 1]
         width = max((span.width for span in contiguous), default=1)
@@ -108,13 +111,10 @@ class Positions(ABC):
         def number(size: Size) -> str:
             if size in (1, -1):
                 return str(size)
-            return self.source.integer(
-                size,
-                "stride",
-                multiple_of=width,
-                is_wide=is_wide,
-                key=(offset.terms, next(positions)),
-            )
+            key = (offset.terms, next(positions))
+            name = self.source.integer(size, "stride", multiple_of=width, is_wide=is_wide, key=key)
+            wraps = not is_wide and abs(declared(size)) > LARGEST_NARROW_SIZE
+            return f"{name}.to(tl.int32)" if wraps else name
 
         def varying_part() -> str:
             return " + ".join(self._terms(offset, number, is_wide))
@@ -174,19 +174,20 @@ class Positions(ABC):
 
     def _atom(self, atom: Atom, is_wide: bool) -> str:
         if isinstance(atom, Lookup):
-            return self.value(atom.value)
-        assert isinstance(atom, Quotient)
-        is_wide = is_wide or index_type(atom.index) is DataType.INT64
-
-        def quotient() -> str:
-            numerator = (
-                f"({self._index(atom.index, DataType.INT64 if is_wide else DataType.INT32)})"
+            name, data_type = self.value(atom.value), atom.value.data_type
+        else:
+            assert isinstance(atom, Quotient)
+            data_type = DataType.INT64 if is_wide else index_type(atom.index)
+            name = self._once(
+                (atom, data_type), lambda: self._quotient(atom, data_type), "quotient"
             )
-            if isinstance(atom.divisor, int):
-                return f"{numerator} // {atom.divisor}"
-            return self.source.divide(numerator, atom.divisor, is_wide=is_wide)
+        return f"{name}.to(tl.int32)" if data_type is DataType.INT64 and not is_wide else name
 
-        return self._once((atom, is_wide), quotient, "quotient")
+    def _quotient(self, atom: Quotient, data_type: DataType) -> str:
+        numerator = f"({self._index(atom.index, data_type)})"
+        if isinstance(atom.divisor, int):
+            return f"{numerator} // {atom.divisor}"
+        return self.source.divide(numerator, atom.divisor, is_wide=data_type is DataType.INT64)
 
     def _coordinate(self, span: Span, first: int, end: int) -> str:
         """The position along the axes `first` to `end` of a span, taken as one."""

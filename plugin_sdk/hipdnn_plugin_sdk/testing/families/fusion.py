@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hipdnn_backend.model import DataType, Dims, ReductionMode, ResampleMode, TensorSpec
+from hipdnn_backend import model
+from hipdnn_backend.model import DataType, Dims, ReductionMode, ResampleMode, TensorSpec, ceil_div
 from hipdnn_plugin_sdk.testing.families import batchnorm, block_scale, norm, resample
 from hipdnn_plugin_sdk.testing.families.reduction import add_reduction
 from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Case, Size, Sketch, case, quick_if
@@ -30,6 +31,21 @@ def batchnorm_relu_backward(sketch: Sketch, dims: Dims) -> None:
 def batchnorm_relu_pool(sketch: Sketch, dims: Dims) -> None:
     y = sketch.apply("RELU_FWD", batchnorm.add_inference(sketch, sketch.tensor("x", dims)))
     sketch.result(resample.add_pooling(sketch, ResampleMode.MAXPOOL, y, DataType.INT32))
+
+
+def pool_batchnorm_backward(sketch: Sketch, dims: Dims) -> None:
+    pooled = sketch.tensor("dy", (*dims[:2], *(ceil_div(size, 2) for size in dims[2:])))
+    dy = resample.add_pooling_backward(sketch, ResampleMode.MAXPOOL, pooled, dims)
+    sketch.result(batchnorm.add_backward(sketch, dy, sketch.tensor("x", dims)), "dx")
+
+
+def shuffles(sketch: Sketch, dims: Dims, count: int) -> None:
+    """Each transpose and reshape multiplies the factors of the index, here to past 32 bits."""
+    x = sketch.tensor("x", dims)
+    for _ in range(count):
+        turned = sketch.add(model.Transpose, x=x, permutation=(1, 0)).y
+        x = sketch.add(model.Reshape, x=turned, y=sketch.virtual(dims=dims)).y
+    sketch.result(sketch.apply("NEG", x))
 
 
 def squeeze_and_excite(sketch: Sketch, dims: Dims) -> None:
@@ -137,3 +153,5 @@ def cases() -> Iterator[Case]:
     yield from (case(chain, 6, size=Size.QUICK), case(chain, 60))
     yield from (case(draw_fixed, size=Size.QUICK) for draw_fixed in (causal_select, components))
     yield case(override_softmax)
+    yield from (case(shuffles, (3, 30_001), 2), case(shuffles, (3, 5003), 3))
+    yield case(pool_batchnorm_backward, (3, 4, 60, 62), layout="last", size=Size.MEDIUM)
