@@ -1,5 +1,6 @@
 """A kernel's loop axes, and where on them each of its roots is computed."""
 
+import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -23,6 +24,7 @@ from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.tensors import aligned
 
 _LARGEST_BLOCK = 256
+_LEAST_TAPS_OF_A_WINDOW = 4
 
 Read = tuple[Value, Coordinates]
 
@@ -51,6 +53,11 @@ def covered_axes(coordinates: Coordinates, shape: Shape) -> frozenset[Axis] | No
     return position.axes if position.constant == 0 and reach == product(shape) else None
 
 
+def _has_windows(reads: list[Read]) -> bool:
+    taps = collections.Counter(source for source, _ in set(reads))
+    return max(taps.values(), default=0) >= _LEAST_TAPS_OF_A_WINDOW
+
+
 @dataclass
 class Domain:
     """See `LoopKernel` for `rows`, `block` and `columns`."""
@@ -65,6 +72,8 @@ class Domain:
     columns: frozenset[Axis] = frozenset()
     after_columns: frozenset[Value] = frozenset()
     """The members that depend on a fold over the columns."""
+    has_windows: bool = False
+    """Whether a member that is no fold reads one tensor at many places, as pooling does."""
 
     @property
     def varying(self) -> frozenset[Axis]:
@@ -138,6 +147,7 @@ class Domain:
             grown(self.block),
             grown(self.columns),
             self.after_columns,
+            self.has_windows,
         )
         return refined, moved(coordinates)
 
@@ -160,6 +170,9 @@ class Domain:
             grown = self if is_apart and level == self.rows else None
         elif level not in (self.varying, self.varying - self.rows, self.varying - self.block):
             grown = None
+        elif self.has_windows and level == self.varying and volume(self.rows) > longest_row:
+            # A second pass over long rows would go through the windows again.
+            grown = None if any(source.volume < root.volume for source, _ in inside) else self
         if grown is None:
             return None
         streams = {
@@ -172,6 +185,7 @@ class Domain:
             members={**self.members, root: coordinates},
             reads={**streams, **self.reads},
             after_columns=self.after_columns | {root} if is_after_columns else self.after_columns,
+            has_windows=self.has_windows or (root.op != "reduce" and _has_windows(reads)),
         )
 
     def _with_fold(self, root: Value, coordinates: Coordinates, longest: int) -> "Domain | None":

@@ -65,6 +65,12 @@ def test_dense_tensors_move_as_vectors(strategy):
         assert re.search(r"(ld\.global|cp\.async)\S*(\.v[24]\.|\.cg\.)", assembly(draft, "sm_90"))
 
 
+def test_a_second_pass_over_long_rows_does_not_go_through_windows_again():
+    plan = drafts(drawn(fusion.pool_batchnorm_backward, (64, 64, 112, 112), layout="last"))
+    reads_index = ["index" in {getattr(a, "name", "") for a in each.arguments} for each in plan]
+    assert reads_index == [True, False, False]
+
+
 def test_only_large_tensors_get_wide_offsets():
     small, large = (drawn(graphs.bias_relu, (rows, 1024)) for rows in (2**19, 2**21))
     assert "int64" not in drafts(small)[0].program.text.replace("uint64", "")
