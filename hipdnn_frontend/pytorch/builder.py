@@ -42,6 +42,7 @@ class Builder:
         self.reshaped: dict[Tensor, Tensor] = {}
         """The tensor from which each reshaped one came."""
         self.transposed: dict[Tensor, tuple[Tensor, Dims]] = {}
+        self.widened: dict[Tensor, Value] = {}
         self._ages: dict[Tensor, int] = {}
         """How many results came before each. A view has its source's age."""
         self.float32_products: set[str] = set()

@@ -41,10 +41,15 @@ def backend(
         fw_compiler=functools.partial(CompiledAten, "forward", parsed),
         bw_compiler=functools.partial(CompiledAten, "backward", parsed),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_split_forward_and_backward,
         keep_inference_input_mutations=True,
     )
     return compile_module(module, example_inputs)
+
+
+def _split_forward_and_backward(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
+    rewrites.narrow_pooling_indices(joint.graph)
+    return min_cut_rematerialization_partition(joint, *arguments, **keywords)
 
 
 def _weight_positions(examples: Sequence[Any]) -> list[int]:
@@ -90,10 +95,7 @@ class CompiledAten:
             # Dynamo reuses a graph for every instance of a module's class.
             key += map(id, self._weights(arguments))
         program = self._programs.get(tuple(key))
-        results = program.run(arguments) if program else self._first_run(tuple(key), arguments)
-        # Freeing the saved tensors is left to whoever is given the list.
-        arguments.clear()
-        return results
+        return program.run(arguments) if program else self._first_run(tuple(key), arguments)
 
     def _first_run(self, key: object, arguments: list[Any]) -> Any:
         with self._lock, torch.no_grad():
@@ -103,15 +105,16 @@ class CompiledAten:
                 arguments,
                 self._options,
                 is_dynamic=self._is_dynamic,
+                is_backward=self._kind == "backward",
                 frozen=self._frozen,
             )
+            # A dead weight's id may be given to another, and its folded copy is then of no use.
+            forget = functools.partial(_forget, weakref.ref(self), key)
+            program.watchers = [weakref.ref(arguments[place], forget) for place in self._frozen]
             results = program.run(arguments)
             if len(self._programs) >= MAX_PROGRAMS:
                 self._programs.popitem(last=False)
             self._programs[key] = program
-        # A dead weight's id may be given to another, and its folded copy is then of no use.
-        forget = functools.partial(_forget, weakref.ref(self), key)
-        program.watchers = [weakref.ref(arguments[position], forget) for position in self._frozen]
         report = program.report(self._kind)
         _log.info("%s", report)
         if callable(self._options.report):

@@ -7,6 +7,7 @@ that the tensors which cross a region's border own their memory and aliasing is 
 
 import collections
 import operator
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import torch
@@ -30,7 +31,10 @@ class Part:
 
 
 class Partition:
-    def __init__(self, graph: fx.Graph) -> None:
+    """Each of `borders` starts a new stage."""
+
+    def __init__(self, graph: fx.Graph, borders: Container[fx.Node] = ()) -> None:
+        self._borders = borders
         self.leftovers: list[Leftover] = []
         self._order = {node: position for position, node in enumerate(graph.nodes)}
         self._views: set[fx.Node] = set()
@@ -88,6 +92,8 @@ class Partition:
         for node in self._order:
             if node in self._views:
                 continue
+            if node in self._borders:
+                floor = last + 1
             device, stage = self._devices.get(node), floor if node.op == "call_function" else 0
             for source in self._sources(node):
                 is_later = source in self._devices and self._devices[source] != device

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from hipdnn_frontend.pytorch import freezing, nodes, rewrites
+from hipdnn_frontend.pytorch import freezing, nodes, releasing, rewrites
 from hipdnn_frontend.pytorch.options import Options
 from hipdnn_frontend.pytorch.partition import Part, Partition
 from hipdnn_frontend.pytorch.region import Region
@@ -25,6 +25,7 @@ class Program:
         options: Options,
         *,
         is_dynamic: bool,
+        is_backward: bool,
         frozen: Sequence[int],
     ) -> None:
         if is_dynamic:
@@ -44,7 +45,7 @@ class Program:
             weights |= {placeholders[position]: arguments[position] for position in frozen}
             stored |= freezing.freeze(graph, weights)
         rewrites.remove_unused(graph)
-        partition = Partition(graph)
+        partition = Partition(graph, releasing.borders(graph) if is_backward else ())
         self._leftovers = partition.leftovers
         if options.strict and self._leftovers:
             raise LeftoverError.listing(self._leftovers)
@@ -57,7 +58,7 @@ class Program:
             elif step.op in ("call_function", "output"):
                 writer.resolve(step)
         self.run = writer.function()
-        """Takes the list of the graph's arguments."""
+        """Empties the list of the graph's arguments, so that each is freed after its last use."""
         self.watchers: list[object] = []
         """Weak references to the frozen weights, whose callbacks last as long as the program."""
 
@@ -72,6 +73,7 @@ class _Writer:
     def __init__(self, placeholders: Sequence[fx.Node], stored: Mapping[fx.Node, Any]) -> None:
         self._graph = fx.Graph()
         self._arguments = self._graph.placeholder("arguments")
+        self._emptying = self._graph.call_method("clear", (self._arguments,))
         self._positions = {node: position for position, node in enumerate(placeholders)}
         self._stored = stored
         self._attributes: dict[str, Any] = {}
@@ -82,7 +84,8 @@ class _Writer:
             if node in self._stored:
                 copy = self._attribute(self._stored[node])
             elif node in self._positions:
-                copy = self._item(self._arguments, self._positions[node])
+                with self._graph.inserting_before(self._emptying):
+                    copy = self._item(self._arguments, self._positions[node])
             else:
                 copy = self._graph.node_copy(node, self.resolve)
             self._copies[node] = copy

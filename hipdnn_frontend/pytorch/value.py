@@ -98,6 +98,12 @@ class Value:
         origin, axes = self.builder.transposed[self.tensor]
         return replace(self, tensor=origin, shape=tuple(origin.get_dim())), axes
 
+    @property
+    def unwidened(self) -> "Value":
+        """The int32 value that this is a cast of, or else itself."""
+        origin = self.builder.widened.get(self.tensor)
+        return origin if origin is not None and origin.shape == self.shape else self
+
     def expand(self, shape: Sequence[int]) -> "Value":
         return self if tuple(shape) == self.shape else replace(self, shape=tuple(shape))
 
@@ -165,7 +171,13 @@ class Value:
         """Converts as PyTorch does. A plain store would round and saturate integers instead."""
         if dtype == self.dtype:
             return self
+        if (origin := self.unwidened).dtype == dtype:
+            return origin
         value, apply = self, self.builder.pointwise
+        if (self.dtype, dtype) == (torch.int32, torch.int64):
+            wide = apply(Mode.IDENTITY, self, dtype=dtype)
+            self.builder.widened[wide.tensor] = self
+            return wide
         if not dtype.is_floating_point and torch.bool not in (dtype, self.dtype):
             if self.dtype.is_floating_point:
                 value = apply(Mode.IDENTITY, self.truncated(), dtype=torch.int64)

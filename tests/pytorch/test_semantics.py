@@ -8,9 +8,11 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 
-from hipdnn_frontend.pytorch import LeftoverError
+from hipdnn_frontend.pytorch import LeftoverError, releasing
+from hipdnn_frontend.pytorch.region import Region
 from tests.pytorch.helpers import DEVICE, LOOSE, assert_same, check, compiled, needs_gpu, random
 
 
@@ -211,6 +213,36 @@ def test_dropout_follows_the_seed_and_keeps_one_region():
 
     for report in check(function, random(8, 16, grad=True), options={"strict": False}):
         assert len(report.plans) == 1
+
+
+def test_max_pooling_saves_narrow_indices():
+    (forward, _) = check(nn.MaxPool2d(3, 2, 1), random(2, 4, 9, 10, grad=True))
+    (plan,) = forward.plans
+    assert [tensor.data_type.name for tensor in plan.outputs] == ["FLOAT", "INT32"]
+    assert len(plan.report()["nodes"]) <= 2
+
+
+def test_a_backward_pass_frees_saved_tensors_as_it_goes(monkeypatch):
+    monkeypatch.setattr(releasing, "LEAST_BYTES", 1)
+    layers = (each for _ in range(8) for each in (nn.Linear(16, 16), nn.Tanh()))
+    model, x = nn.Sequential(*layers).to(DEVICE), random(64, 16)
+    forward, backward = check(model, x, **LOOSE)
+    assert len(forward.plans) == 1
+    assert 3 <= len(backward.plans) <= 5
+
+    saved, alive, run_region = [], [], Region.__call__
+
+    def watch(region, *arguments):
+        alive.append(sum(not each.expired() for each in saved))
+        results = run_region(region, *arguments)
+        if not saved:
+            saved.extend(StorageWeakRef(each.untyped_storage()) for each in results)
+        return results
+
+    monkeypatch.setattr(Region, "__call__", watch)
+    compiled(model)[0](x).sum().backward()
+    assert alive[1] >= 8
+    assert alive[-1] <= alive[1] // 2
 
 
 def test_autocast():

@@ -1,6 +1,7 @@
 """Convolution and pooling."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -130,9 +131,10 @@ class _Pooling:
         attributes = self._configure(hipdnn.ResampleFwdAttributes(), x, pooled)
         y, index = builder.graph.resample(source, attributes.set_generate_index(has_index))
         shape, order = self._batched(pooled), axis_order(source.get_stride())
+        index_type = torch.int32 if math.prod(x.shape[-self.count :]) < 2**31 else torch.int64
         return [
             builder.result(y, shape, x.dtype, order),
-            builder.result(index, shape, torch.int64, order) if index else None,
+            builder.result(index, shape, index_type, order) if index else None,
         ]
 
     def backward(self, dy: Value, x: Value, index: Value | None = None) -> Value:
@@ -189,7 +191,7 @@ def _declare_pooling(count: int) -> None:
 
     @lowers(f"max_pool{count}d_with_indices_backward")
     def maximum_backward(builder: Builder, dy: Value, x: Value, *settings: Any) -> Value:
-        return _maximum(count, *settings[:-1]).backward(dy, x, settings[-1])
+        return _maximum(count, *settings[:-1]).backward(dy, x, settings[-1].unwidened)
 
     @lowers(f"avg_pool{count}d")
     def average(builder: Builder, x: Value, *settings: Any) -> Value | None:
