@@ -100,7 +100,7 @@ def select(arguments: argparse.Namespace) -> list[Row]:
         peers = [] if sweep or arguments.prepare else usual
     rows = []
     for group in groups:
-        for workload in GROUPS[group](Setup(is_gpu)):
+        for workload in GROUPS[group](Setup(is_gpu, arguments.seed)):
             settings = knob_settings(sweep or {}, workload.name)
             if re.search(arguments.match, workload.name) and (sweep is None or settings):
                 ours_with = functools.partial(functools.partial, ours, engine=arguments.engine)
@@ -185,6 +185,7 @@ def main() -> int:
     add = parser.add_argument
     add("--groups", type=options.names(list(GROUPS)), help=f"all, or of {','.join(GROUPS)}")
     add("--peers", type=options.names(peers), help=f"all, none, or of {','.join(peers)}")
+    add("--seed", type=int, default=0, help='for the sizes of the group "drawn"')
     add("--engine", help="default: TRITON_ENGINE on a GPU, LLVM_ENGINE on the CPU")
     add(
         "--threads",

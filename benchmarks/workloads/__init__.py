@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from benchmarks.workloads import attention, convolution, matmul, memory, norms
+from benchmarks.workloads import attention, convolution, drawn, matmul, memory, norms
 from benchmarks.workloads.base import Setup, Workload
 from benchmarks.workloads.convolution import Shape
 
@@ -145,4 +145,5 @@ GROUPS: dict[str, Callable[[Setup], Iterator[Workload]]] = {
     "convolution": _more_convolution,
     "matmul": _more_matmul,
     "attention": _more_attention,
+    "drawn": drawn.workloads,
 }

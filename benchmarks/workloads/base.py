@@ -20,6 +20,8 @@ class Setup:
     """GPUs run bfloat16. The CPU runs float32, on a sixteenth of each batch."""
 
     is_gpu: bool
+    seed: int = 0
+    """For the sizes of the group "drawn"."""
 
     def builder(self) -> GraphBuilder:
         return GraphBuilder(self.pick(DataType.BFLOAT16, DataType.FLOAT))

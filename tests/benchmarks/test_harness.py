@@ -56,6 +56,14 @@ def test_the_headline_groups_have_distinct_rows():
     assert [len(names[group]) for group in ("N", "C", "M", "resnet")] == [20, 13, 6, 3 * 23]
 
 
+def test_each_seed_draws_sizes_of_its_own():
+    first, again, second = (
+        {row.name for row in GROUPS["drawn"](Setup(True, n))} for n in (1, 1, 2)
+    )
+    assert first == again
+    assert len(first - second) == 40
+
+
 def test_a_run_is_checked_recorded_and_rendered(tmp_path):
     recorded, plot = tmp_path / "run.json", tmp_path / "plot.svg"
     arguments = ["--device", "cpu", "--groups", "N", "--match", "^layernorm 1024x768"]
