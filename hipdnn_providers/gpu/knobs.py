@@ -70,7 +70,8 @@ _ATTENTION_KNOBS = (*ATTENTION_QUERY_TILES, ATTENTION_DESCRIPTORS, ATTENTION_REG
 
 _SIDES = _powers_of_two(16, 256)
 PRODUCT_ROWS = Knob("product.rows", 0, "Rows in a matrix tile", _SIDES)
-PRODUCT_COLUMNS = Knob("product.columns", 0, "Columns in a matrix tile", _SIDES)
+_WIDTHS = (0, 16, 32, 64, 128, 192, 256, 320)
+PRODUCT_COLUMNS = Knob("product.columns", 0, "Columns in a matrix tile", _WIDTHS)
 PRODUCT_DEPTH = Knob("product.depth", 0, "Terms that a step adds to each sum", _SIDES)
 PRODUCT_WARPS = Knob("product.warps", 0, "Warps in a block", _powers_of_two(1, 16))
 PRODUCT_STAGES = Knob("product.stages", 0, "Depth of the load pipeline", (0, 1, 2, 3, 4, 5, 6, 8))

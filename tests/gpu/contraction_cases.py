@@ -166,6 +166,12 @@ LAYERS = {
     "depthwise_line": layer((2, 16, 40), 16, 4, groups=16, padding=(3, 0)),
 }
 
+PANELS = [
+    {"product.feed": "descriptors", "product.columns": columns, "product.transpose": switch}
+    for columns, switch in ((192, "off"), (320, "on"), (320, "off"))
+]
+"""Knobs that give a tile two accumulators side by side."""
+
 CASES = {
     **{
         f"{direction}_{name}": functools.partial(make, direction)
@@ -173,6 +179,7 @@ CASES = {
         for direction in ("forward", "data", "weights")
     },
     "matmul": functools.partial(matmul, 150, 136, 200, epilogue=True),
+    "matmul_wide": functools.partial(matmul, 136, 584, 72, transposed="", epilogue=True),
     "matmul_odd": functools.partial(matmul, 37, 29, 51, transposed="a", types=(HALF, HALF)),
     "matmul_row_major": functools.partial(matmul, 256, 256, 128, transposed=""),
     "matmul_float32": functools.partial(matmul, 70, 40, 100, types=(FLOAT, FLOAT)),

@@ -20,6 +20,7 @@ from tests.gpu.contraction_cases import (
     E4M3,
     FLOAT,
     INT8,
+    PANELS,
     activated,
     block_scaled,
     convolution,
@@ -124,6 +125,13 @@ def test_hopper_code_multiplies_from_pipelined_copies(name):
     assert re.search(r"cp\.async\.(cg|bulk\.tensor)", code)
 
 
+@pytest.mark.parametrize("sizes", [(4096, 768, 3072), (5000, 1000, 1792), (1000, 5000, 1792)])
+def test_tiles_that_are_no_power_of_two_fill_the_device_once(sizes):
+    draft = main_draft(matmul(*sizes))
+    assert re.search("x(192|320)x", draft.report.strategy)
+    assert 120 <= draft.grid[0] <= 132
+
+
 def test_a_residual_leaves_room_in_shared_memory():
     for depth in (64, 768, 3072):
         graph = matmul(12608, 768, depth, epilogue=True)
@@ -131,13 +139,14 @@ def test_a_residual_leaves_room_in_shared_memory():
         assert launch.kernel.shared_bytes <= Target.named("sm_90").shared_bytes
 
 
-def test_several_outputs_leave_room_in_shared_memory():
-    builder = GraphBuilder(DataType.BFLOAT16)
-    a, b = builder.input("a", (8192, 8192)), builder.input("b", (8192, 4096))
+@pytest.mark.parametrize("sizes", [(8192, 4096, 8192), (4096, 768, 3072), (5000, 1000, 1792)])
+def test_several_outputs_leave_room_in_shared_memory(sizes):
+    builder, (m, n, k) = GraphBuilder(DataType.BFLOAT16), sizes
+    a, b = builder.input("a", (m, k)), builder.input("b", (k, n))
     c = builder.add(Matmul, a=a, b=b).c
     builder.output(c, "c", FLOAT)
     builder.output(builder.pointwise(PointwiseMode.RELU_FWD, c), "rectified")
-    (launch,) = link(plan_of(builder.build()), Target.named("sm_90")).launches
+    *_, launch = link(plan_of(builder.build()), Target.named("sm_90")).launches
     assert launch.kernel.shared_bytes <= Target.named("sm_90").shared_bytes
 
 
@@ -191,6 +200,15 @@ def test_each_schedule_under_the_interpreter():
 def test_descriptors_and_repacking_under_the_interpreter():
     knobs = {"product.feed": "resident", "product.repack": "on", "product.rows": 64}
     interpret("named", r"(forward|weights)_(3x3_first|stem|1x1)|matmul(_gated|_fp8|_odd)?", knobs)
+
+
+@pytest.mark.parametrize("knobs", PANELS)
+def test_panels_under_the_interpreter(knobs):
+    assert (
+        f"x{knobs['product.columns']}x"
+        in main_draft(CASES["matmul_wide"](), knobs=knobs).report.strategy
+    )
+    interpret("named", "matmul(_wide|_batched|_gelu|_gated|_fp8)?|(forward|weights)_1x1", knobs)
 
 
 def test_padding_spreads_no_nan_under_the_interpreter():

@@ -6,7 +6,7 @@ import pytest
 from hipdnn_backend.checked import Handle
 from hipdnn_backend.checking import make_inputs, run_graph
 from tests.gpu import contraction_checks as checks
-from tests.gpu.contraction_cases import CASES, activated, convolution, gated, matmul
+from tests.gpu.contraction_cases import CASES, PANELS, activated, convolution, gated, matmul
 
 pytestmark = pytest.mark.gpu
 
@@ -24,6 +24,11 @@ def handle():
 @pytest.mark.parametrize("name", CASES)
 def test_each_schedule(handle, name, knobs):
     checks.named(handle, ENGINE, name, knobs)
+
+
+@pytest.mark.parametrize("knobs", PANELS)
+def test_panels(handle, knobs):
+    checks.named(handle, ENGINE, "matmul(_wide|_batched|_gelu)?|(forward|weights)_1x1", knobs)
 
 
 def test_padding_spreads_no_nan(handle):
@@ -44,6 +49,7 @@ def test_random_problems(handle, first):
         lambda: convolution("forward", (16, 3, 224, 224), 64, 7, stride=2),
         lambda: convolution("data", (64, 512, 14, 14), 512, 3, stride=2),
         lambda: activated(5000, 1000, 1792),
+        lambda: matmul(12608, 768, 3072, epilogue=True),
         lambda: gated(3000, 2048, 512),
         lambda: matmul(384, 384, 64, batches=((96,), (96,))),
     ],

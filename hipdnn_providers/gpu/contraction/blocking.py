@@ -23,6 +23,10 @@ from hipdnn_providers.gpu.tiling import power_of_two
 Feed = Literal["pointers", "descriptors", "resident"]
 
 SHORTEST_SIDE = 16
+# Triton's tiles are powers of two. These widths are two such side by side, and often come out
+# even over the compute units where no power of two does.
+_PANELS = {192: (128, 64), 320: (256, 64)}
+_PANEL_ROWS = 128
 # Boxes may pad the work by this much before plain loads are better.
 MOST_PADDING = 1.15
 # For barriers, and for passing a row of an epilogue's operand between threads.
@@ -37,6 +41,7 @@ _LOADING = 0.17
 _COPYING = 0.12
 _ADDRESSING = (0.135, 0.17, 0.35)
 _WAITING = 0.03
+_PANELLED = 1.05
 # That tile's results.
 _STORING = 1.35
 _STORING_RESIDENT = 0.85
@@ -69,6 +74,8 @@ class Problem:
     """Whether some of the products have fewer steps than `depth` says."""
     is_paired: bool = False
     """Whether a tile is really two of half the length."""
+    takes_panels: bool = False
+    """Whether its columns are one run in memory, of which a tile may take two boxes."""
     has_streams: bool = False
     """Whether the epilogue loads whole tiles."""
     result_bytes: int = 2
@@ -109,6 +116,11 @@ class Blocking:
     @property
     def area(self) -> int:
         return self.rows * self.columns
+
+    @property
+    def panels(self) -> tuple[int, ...]:
+        """The columns of each accumulator."""
+        return _PANELS.get(self.columns, (self.columns,))
 
     def stage_bytes(self, element_bytes: int) -> int:
         return (self.rows + self.columns) * self.depth * element_bytes
@@ -171,6 +183,8 @@ def _multiplying(problem: Problem, blocking: Blocking, target: Target) -> float:
         slowdown *= 7
     elif problem.is_paired and blocking.columns <= 128:
         slowdown *= 1.3
+    elif len(blocking.panels) > 1:
+        slowdown *= _PANELLED
     return _MULTIPLYING * slowdown * blocking.area * blocking.depth / 2**20
 
 
@@ -253,6 +267,17 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
             yield Blocking(rows, columns, depth, warps, 2)
 
 
+def _panelled_tiles(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
+    is_plain = problem.element_bytes == 2 and not (problem.is_paired or problem.has_prologue)
+    is_split = max(problem.shares, given.shares) > 1
+    if problem.takes_panels and is_plain and has_copy_engine(target) and not is_split:
+        is_large = problem.rows >= _PANEL_ROWS and problem.depth >= 256
+        for columns in _PANELS:
+            if given.columns == columns or (is_large and not any(given[:2])):
+                rows, warps = min(given.rows or _PANEL_ROWS, _PANEL_ROWS), given.warps or 8
+                yield Blocking(rows, columns, given.depth or 64, warps, 2)
+
+
 def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[int]:
     steps, tiles = ceil_div(problem.depth, blocking.depth), _tiles(problem, blocking)
     fills = (target.compute_units * waves // tiles for waves in (1, 2, 3))
@@ -264,7 +289,8 @@ def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[i
 def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) -> list[Feed]:
     feeds: list[Feed] = list(get_args(Feed))
     feeds = feeds[: feeds.index(problem.best_feed) + 1 if has_copy_engine(target) else 1]
-    feeds = feeds[:2] if blocking.shares > 1 else feeds
+    # In a resident block, ptxas has each product of two accumulators wait for the one before.
+    feeds = feeds[:2] if blocking.shares > 1 or len(blocking.panels) > 1 else feeds
     if given.feed != "auto":
         return [feed for feed in feeds if feed == given.feed] or feeds[-1:]
     # A tensor map's first use has a latency of its own, which small kernels notice.
@@ -289,19 +315,37 @@ def _stage_counts(problem: Problem, blocking: Blocking, feed: Feed, target: Targ
     return range(3 if feed == "resident" else 2, 6)
 
 
-def _choices(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
-    for tile in _tile_choices(problem, target, given):
-        settled = problem.shares or (given.shares if problem.can_split else 1)
-        for shares in [settled] if settled else _share_counts(problem, tile, target):
-            split = replace(tile, shares=shares)
-            for feed in _feeds(problem, split, target, given):
-                counts = _stage_counts(problem, split, feed, target)
-                for stages in [given.stages] if given.stages else counts:
-                    choice = replace(split, stages=stages, uses_descriptors=feed != "pointers")
-                    if feed == "resident":
-                        count = blocks_at_once(problem, replace(choice, resident=1), target)
-                        choice = replace(choice, resident=count)
-                    yield choice
+def _choices(problem: Problem, target: Target, given: _Given) -> list[Blocking]:
+    panelled = [
+        choice
+        for tile in _panelled_tiles(problem, target, given)
+        for choice in _pipelines(problem, tile, target, given)
+        if choice.uses_descriptors
+    ]
+    if given.columns in _PANELS:
+        if panelled:
+            return panelled
+        given = given._replace(columns=_PANELS[given.columns][0])
+    settled = problem.shares or (given.shares if problem.can_split else 1)
+    return panelled + [
+        choice
+        for tile in _tile_choices(problem, target, given)
+        for shares in ([settled] if settled else _share_counts(problem, tile, target))
+        for choice in _pipelines(problem, replace(tile, shares=shares), target, given)
+    ]
+
+
+def _pipelines(
+    problem: Problem, tile: Blocking, target: Target, given: _Given
+) -> Iterator[Blocking]:
+    for feed in _feeds(problem, tile, target, given):
+        counts = [given.stages] if given.stages else _stage_counts(problem, tile, feed, target)
+        for stages in counts:
+            choice = replace(tile, stages=stages, uses_descriptors=feed != "pointers")
+            if feed == "resident":
+                count = blocks_at_once(problem, replace(choice, resident=1), target)
+                choice = replace(choice, resident=count)
+            yield choice
 
 
 @functools.lru_cache(maxsize=1024)

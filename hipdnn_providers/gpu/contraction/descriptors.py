@@ -46,7 +46,7 @@ class _Dim:
 def best_box(runs: Sequence[tuple[Axis, ...]], length: int, *, is_contiguous: bool) -> Walk:
     """The lengths along each run that cover them in the fewest tiles."""
     powers = [1 << power for power in range(length.bit_length())]
-    if is_contiguous or len(runs) > _MOST_DIMS:
+    if is_contiguous or not 1 < len(runs) <= _MOST_DIMS:
         return (*map(Part, runs[:-1]), Part(runs[-1], length))
     choices = itertools.product(powers, repeat=len(runs))
     boxes = (tuple(map(Part, runs, each)) for each in choices if math.prod(each) == length)

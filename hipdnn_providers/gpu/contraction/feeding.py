@@ -1,7 +1,8 @@
 """The matrix loop's anchor, and how its tiles are cut and fed once its memory is known."""
 
+import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import Knobs
@@ -80,6 +81,28 @@ class Cut:
         return declared(tile_count(self.rows + self.columns + self.depth))
 
 
+@dataclass(eq=False)
+class Panel:
+    """Those columns of a tile that one accumulator holds. Most tiles are one panel."""
+
+    cut: Cut
+    offset: int = 0
+    boxes: dict[Factor | Store, Box] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> int:
+        return math.prod(part.length for part in self.cut.columns)
+
+
+def _panels(cut: Cut, widths: tuple[int, ...]) -> list[Panel]:
+    if len(widths) == 1:
+        return [Panel(cut)]
+    (whole,) = cut.columns
+    parts = [Part(whole.axes, width, whole.length - width) for width in widths]
+    offsets = itertools.accumulate(widths[:-1], initial=0)
+    return [Panel(replace(cut, columns=(p,)), n) for p, n in zip(parts, offsets, strict=True)]
+
+
 class Feeding:
     """The best feed that the kernel's tensors allow, with the blocking that suits it."""
 
@@ -100,7 +123,6 @@ class Feeding:
         values = postorder(values_of(stores))
         self.loads = [value for value in values if value.op == "load" and value.axes]
         """The epilogue's."""
-        self.boxes: dict[Factor | Store, Box] = {}
         # Triton flattens only such a loop over tiles. Left nested, it gave wrong sums on an H200.
         can_stay = len(self.factors) == 2 and not (spec.extents or self.streams)
         feeds: tuple[Feed, ...] = ("resident", "descriptors", "pointers")
@@ -128,6 +150,7 @@ class Feeding:
             spec.problem,
             best_feed=feed,
             is_paired=count > 1,
+            takes_panels=spec.problem.takes_panels and len(runs(spec.columns, self.layouts)) == 1,
             has_streams=bool(self.streams),
             result_bytes=sum(store.buffer.element_bytes for store in self._stores),
             rows=spec.problem.rows * down,
@@ -139,14 +162,18 @@ class Feeding:
             rows=max(chosen.rows // down, SHORTEST_SIDE),
             columns=max(chosen.columns // across, SHORTEST_SIDE),
         )
-        self.cut, self.boxes = self._flat_cut(), {}
+        flat = self._flat_cut()
         if not chosen.uses_descriptors:
+            self.panels = [Panel(flat)]
             return True
-        if not self._box_factors():
+        if (cut := self._cut_into_boxes(flat)) is None:
+            return False
+        self.panels = _panels(cut, self.blocking.panels)
+        if not all(map(self._box_factors, self.panels)):
             return False
         self._box_stores()
         # A resident block has no shared memory left for the conversions that plain stores need.
-        return not chosen.resident or all(store in self.boxes for store in self._stores)
+        return not chosen.resident or all(store in self.panels[0].boxes for store in self._stores)
 
     def _flat_cut(self) -> Cut:
         spec, blocking = self._spec, self.blocking
@@ -166,21 +193,24 @@ class Feeding:
         is_contiguous = any(layout.offset.factor(axes[-1]) == 1 for layout in self.layouts)
         return best_box(runs(axes, self.layouts), length, is_contiguous=is_contiguous)
 
-    def _box_factors(self) -> bool:
-        spec, flat, blocking = self._spec, self.cut, self.blocking
+    def _cut_into_boxes(self, flat: Cut) -> Cut | None:
+        spec, blocking = self._spec, self.blocking
         uneven = flat.depth[: len(spec.extents)]
         depth = tuple(axis for part in flat.depth[len(uneven) :] for axis in part.axes)
         is_plain = len(self.layouts) == len(self.factors) and not spec.terms.limits
         if not (is_plain and spec.rows and spec.columns and depth):
-            return False
-        self.cut = cut = Cut(
+            return None
+        cut = Cut(
             self._box(spec.rows, blocking.rows),
             self._box(spec.columns, blocking.columns),
             (*uneven, *self._box(depth, blocking.depth)),
         )
         is_free = self._knobs[knob.PRODUCT_FEED.name] == "auto"
-        if (is_free and self._is_awkward(cut)) or cut.work > flat.work * MOST_PADDING:
-            return False
+        is_worse = (is_free and self._is_awkward(cut)) or cut.work > flat.work * MOST_PADDING
+        return None if is_worse else cut
+
+    def _box_factors(self, panel: Panel) -> bool:
+        cut = panel.cut
         ragged = {axis for part in cut.depth if not part.is_even for axis in part.axes}
         for factor, layout in zip(self.factors, self.layouts, strict=True):
             assert factor.operand.strided is not None
@@ -190,7 +220,7 @@ class Feeding:
             mixed = (limit.position for limit in layout.limits if limit.position.atom is None)
             if found is None or any(not ragged.isdisjoint(position.axes) for position in mixed):
                 return False
-            self.boxes[factor] = found
+            panel.boxes[factor] = found
         return True
 
     def _is_awkward(self, cut: Cut) -> bool:
@@ -202,20 +232,30 @@ class Feeding:
         return goes_through_registers or scatters
 
     def _box_stores(self) -> None:
-        spec, blocking, cut = self._spec, self.blocking, self.cut
-        stage = sum(math.prod(box.shape) * box.buffer.element_bytes for box in self.boxes.values())
+        spec, blocking = self._spec, self.blocking
+        first, *others = self.panels
+        loaded = [*first.boxes.values()]
+        loaded += [p.boxes[factor] for p in others for factor in self.factors if not factor.is_left]
+        stage = sum(math.prod(box.shape) * box.buffer.element_bytes for box in loaded)
         # A block that ends after one tile stores through the memory that its loads came through;
         # but of several stores, Triton may place any beside that memory.
         room = pipeline = blocking.stages * stage
         if blocking.resident or len(self._stores) > 1:
             room = self._target.shared_bytes - SPARE_SHARED_BYTES - pipeline
-        others = [*self.batch, *([Part((spec.share,))] if spec.share else [])]
         for store in self._stores if not spec.terms.result.limits else ():
             needed = blocking.area * store.buffer.element_bytes
-            if needed <= room and store.value.op != "placed" and len(self.boxes) < MAX_TENSOR_MAPS:
-                layout = Layout(store.buffer, store.offset)
-                if found := find_box(
-                    layout, spec.terms.result, (), (cut.rows, cut.columns), others
-                ):
-                    self.boxes[store] = found
-                    room -= needed
+            maps = sum(len(panel.boxes) + 1 for panel in self.panels)
+            if needed <= room and maps <= MAX_TENSOR_MAPS and self._box_store(store):
+                room -= needed
+
+    def _box_store(self, store: Store) -> bool:
+        """Give the store a box in every panel, or in none."""
+        spec, layout = self._spec, Layout(store.buffer, store.offset)
+        others = [*self.batch, *([Part((spec.share,))] if spec.share else [])]
+        sides = ((panel.cut.rows, panel.cut.columns) for panel in self.panels)
+        boxes = [find_box(layout, spec.terms.result, (), each, others) for each in sides]
+        if store.value.op == "placed" or not all(boxes):
+            return False
+        for panel, box in zip(self.panels, filter(None, boxes), strict=True):
+            panel.boxes[store] = box
+        return True

@@ -1,5 +1,6 @@
 """From a sum to an anchor of the matrix loop: repacking, the axes' roles, and splitting."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -33,6 +34,7 @@ from hipdnn_providers.gpu.source import VECTOR_BYTES
 _LEAST_WORK_TO_REPACK = 2**24
 _LEAST_REUSE_TO_REPACK = 32
 _MOST_SHARES_A_THREAD = 128
+_LEAST_GAIN_TO_TURN = 1.1
 # Where each element of both operands is used more often, they are computed once, not in each load.
 _MOST_REUSE_FOR_PROLOGUE = 256
 
@@ -195,11 +197,16 @@ class Planner:
             is_uneven=bool(self.extents),
             allows_tf32=self.allows_tf32,
             best_feed=("resident", "pointers", "descriptors")[gathering],
+            takes_panels=not (gathering or self.extents) and self._is_one_run(1 - left),
             gathering=gathering,
             runs=(0, run) if left else (run, 0),
             overlapping_run=self.overlapping_run if left == 0 else 0,
             byte_count=read * VECTOR_BYTES // self.full_width + 2 * results,
         )
+
+    def _is_one_run(self, position: int) -> bool:
+        layout = self.layout(position)
+        return layout is not None and len(runs(self.side(position), [layout])) == 1
 
     def _transposes(self) -> bool:
         """Whether the second operand should run along the rows."""
@@ -210,19 +217,28 @@ class Planner:
         nearest = [min(map(self.result_step, side), default=2**63) for side in sides]
         if nearest[0] < nearest[1]:
             return True
-        # As columns, an image's tiles can be boxes that feed resident blocks.
-        upright, layout = self._problem(0, has_prologue=False), self.layout(0)
-        is_window = upright.gathering == 1 and all(sides) and not self.extents
-        if not (is_window and layout and layout.has_unit_steps):
-            return False
+        upright = self._problem(0, has_prologue=False)
+        first = choose_blocking(upright, self.target, self.knobs)
+        turned = self._turned(upright)
+        return turned < microseconds(upright, first, self.target) / _LEAST_GAIN_TO_TURN
+
+    def _turned(self, upright: Problem) -> float:
+        """The time with the first operand along the columns, if that allows tiles of a new kind."""
+        side, layout = self.side(0), self.layout(0)
+        if not (side and self.side(1) and layout) or self.extents:
+            return math.inf
         turned = replace(upright, rows=upright.columns, columns=upright.rows, best_feed="resident")
-        first, second = (
-            choose_blocking(each, self.target, self.knobs) for each in (upright, turned)
-        )
-        box = best_box(runs(sides[0], [layout]), second.columns, is_contiguous=False)
-        turned = replace(turned, columns=declared(tile_count(box)) * second.columns)
-        gain = microseconds(upright, first, self.target) / microseconds(turned, second, self.target)
-        return second.resident > 0 and gain > 1.1
+        if not upright.gathering:
+            turned = replace(turned, takes_panels=self._is_one_run(0))
+            blocking = choose_blocking(turned, self.target, self.knobs)
+            is_new = len(blocking.panels) > 1
+        else:
+            # As columns, an image's tiles can be boxes that feed resident blocks.
+            blocking = choose_blocking(turned, self.target, self.knobs)
+            box = best_box(runs(side, [layout]), blocking.columns, is_contiguous=False)
+            turned = replace(turned, columns=declared(tile_count(box)) * blocking.columns)
+            is_new = upright.gathering == 1 and layout.has_unit_steps and blocking.resident > 0
+        return microseconds(turned, blocking, self.target) if is_new else math.inf
 
     def product(self, *, takes_prologues: bool = False) -> Value:
         """The result through the matrix loop."""

@@ -1,6 +1,7 @@
 """The matrix loop. Every matmul and most convolutions are this one loop with other indices."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +14,7 @@ from hipdnn_providers.compiler.index import Axis, Index
 from hipdnn_providers.compiler.ir import FLOAT_FUNCTIONS, Value, postorder
 from hipdnn_providers.compiler.kernel import AnchorKernel, Store, always, index_value, values_of
 from hipdnn_providers.gpu.contraction import matrix_units, walks
-from hipdnn_providers.gpu.contraction.feeding import Factor, Feeding, Product
+from hipdnn_providers.gpu.contraction.feeding import Factor, Feeding, Panel, Product
 from hipdnn_providers.gpu.contraction.sums import Limit, element, guard_of, placed_stores, total
 from hipdnn_providers.gpu.contraction.walks import ROWS_TOGETHER, Part, Walk, tile_count
 from hipdnn_providers.gpu.positions import Span, arange
@@ -23,6 +24,9 @@ from hipdnn_providers.gpu.tiling import vector_width
 
 # A single row is loaded as the first line of a whole tile, which Triton can pipeline.
 _LINE = Axis(-1, 256)
+
+Starts = dict[Part, str]
+"""The variable with a tile's first position along each part."""
 
 
 def emit_product(kernel: AnchorKernel, target: Target, knobs: Knobs) -> Draft:
@@ -39,26 +43,34 @@ class _Writer:
         self._precise = precise_values(self._stores)
         self._feeding = feeding = Feeding(kernel, self._stores, target, knobs)
         self._factors, self._blocking = feeding.factors, feeding.blocking
-        self._cut, self._boxes = feeding.cut, feeding.boxes
-        self._descriptors: dict[Factor | Store, str] = {}
+        self._panels, self._cut = feeding.panels, feeding.panels[0].cut
+        self._has_boxes = bool(self._panels[0].boxes)
+        self._descriptors: dict[tuple[Panel, Factor | Store], str] = {}
 
     def draft(self) -> Draft:
         spec, source, cut, blocking = self._spec, self._source, self._cut, self._blocking
-        for key, box in self._boxes.items():
-            self._descriptors[key] = box.describe(source, is_factor=isinstance(key, Factor))
+        for panel in self._panels:
+            for key, box in panel.boxes.items():
+                is_factor = isinstance(key, Factor)
+                if not (isinstance(key, Factor) and key.is_left and panel.offset):
+                    self._descriptors[panel, key] = box.describe(source, is_factor=is_factor)
         shares = spec.share.size if spec.share else 1
         tiles = tile_count(self._feeding.batch + cut.rows + cut.columns) * shares
         is_resident = blocking.resident > 0
         most = blocking.resident * self._target.compute_units
         blocks = apply("min", tiles, most) if is_resident else tiles
         with self._each_tile(tiles, blocks if is_resident else None) as number:
-            starts, fixed = self._locate(number)
-            results = self._result_tile(starts, fixed)
-            self._finish(results, self._corner(starts, fixed), self._sum(starts, fixed))
+            first, fixed = self._locate(number)
+            starts = {panel: self._starts_of(panel, first) for panel in self._panels}
+            results = [self._result_tile(panel, starts[panel], fixed) for panel in starts]
+            corners = {panel: self._corner(starts[panel], fixed) for panel in starts}
+            totals = self._sum(starts, fixed)
+            for panel, tile in zip(self._panels, results, strict=True):
+                self._finish(panel, tile, corners[panel], totals[panel])
 
         shape = "x".join(map(walks.describe, (cut.rows, cut.columns, cut.depth)))
         notes = [f"matrix tiles {shape}", f"{blocking.warps} warps", f"{blocking.stages} stages"]
-        notes += ["paired"] * (len(self._factors) > 2) + ["descriptors"] * bool(self._boxes)
+        notes += ["paired"] * (len(self._factors) > 2) + ["descriptors"] * self._has_boxes
         notes += ["resident"] * is_resident + [f"{declared(shares)} shares"] * (shares != 1)
         loaded = Accesses((), [factor.operand.value for factor in self._factors])
         return source.draft(
@@ -92,7 +104,7 @@ class _Writer:
         with walks.loop(source, *bounds, "flatten=True") as number:
             yield number
 
-    def _locate(self, number: str) -> tuple[dict[Part, str], list[Span]]:
+    def _locate(self, number: str) -> tuple[Starts, list[Span]]:
         """Where a tile starts along the rows and columns, and its place along the other axes."""
         spec, source, cut = self._spec, self._source, self._cut
         shares = [Part((spec.share,))] if spec.share else []
@@ -108,11 +120,17 @@ class _Writer:
             counts = [*(p.tiles for p in outer), row_tiles, *(p.tiles for p in inner), column_tiles]
             *digits, column = walks.unravel(source, number, counts)
             row = digits.pop(len(outer))
-        starts: dict[Part, str] = {}
+        starts: Starts = {}
         for walk, tile in ((cut.rows, row), (cut.columns, column)):
             places = walks.unravel(source, tile, [part.tiles for part in walk])
             starts |= {p: p.start(source, n) for p, n in zip(walk, places, strict=True)}
         return starts, walks.scalar_spans(outer + inner, digits)
+
+    def _starts_of(self, panel: Panel, first: Starts) -> Starts:
+        if not panel.offset:
+            return first
+        start = self._source.assign(f"{first[self._cut.columns[0]]} + {panel.offset}", "start")
+        return {**{part: first[part] for part in panel.cut.rows}, panel.cut.columns[0]: start}
 
     def _grouped(self, number: str, row_tiles: Size, column_tiles: Size) -> tuple[str, str]:
         source = self._source
@@ -137,70 +155,94 @@ class _Writer:
         only_row = [Limit(Index.of(_LINE), 1)] if factor.is_left and not self._spec.rows else []
         return element(factor.operand, factor.place, [*self._spec.terms.limits, *only_row])
 
-    def _spans(self, walk: Walk, starts: dict[Part, str], dim: int, width: int) -> list[Span]:
+    def _spans(self, walk: Walk, starts: Starts, dim: int, width: int) -> list[Span]:
         # Axes of several dims, and rows, hold the batch, which should not change the code.
         masks_all = walk is self._cut.rows or len(walk[-1].axes) > 2
         places = [starts[part] for part in walk]
         return walks.spans(self._source, walk, places, dim, width, masks_all=masks_all)
 
-    def _corner(self, starts: dict[Part, str], fixed: Sequence[Span] = ()) -> Tile:
+    def _corner(self, starts: Starts, fixed: Sequence[Span] = ()) -> Tile:
         spans = [*fixed, *walks.scalar_spans(list(starts), list(starts.values()))]
         return Tile(self._source, [1, 1], spans, self._precise)
 
-    def _sum(self, starts: dict[Part, str], fixed: list[Span]) -> list[str]:
-        spec, source, cut, blocking = self._spec, self._source, self._cut, self._blocking
-        corner = self._corner(starts, fixed)
-        sides = {}
-        for is_left, walk in ((True, cut.rows), (False, cut.columns)) if not self._boxes else ():
+    def _sum(self, starts: dict[Panel, Starts], fixed: list[Span]) -> dict[Panel, list[str]]:
+        """For each panel, the accumulator of each product."""
+        spec, source, blocking = self._spec, self._source, self._blocking
+        first, (shared, *others) = self._panels[0], self._factors
+        corners = {panel: self._corner(starts[panel], fixed) for panel in self._panels}
+        sides = {} if self._has_boxes else self._sides(starts[first], fixed)
+        totals = {
+            panel: [
+                matrix_units.start_total(
+                    source, [blocking.rows, panel.columns], spec.terms.accumulator
+                )
+                for _ in others
+            ]
+            for panel in self._panels
+        }
+        with self._each_step(corners[first], fixed) as depths:
+            loaded: dict[tuple[Panel, Factor], str] = {}
+            for panel, factor in itertools.product(self._panels, self._factors):
+                if factor.is_left and panel is not first:
+                    loaded[panel, factor] = loaded[first, factor]
+                else:
+                    loaded[panel, factor] = self._load(panel, factor, sides, corners[panel], depths)
+            for panel in self._panels:
+                for running, other in zip(totals[panel], others, strict=True):
+                    pair = [loaded[panel, shared], loaded[panel, other]]
+                    matrix_units.multiply_add(
+                        source,
+                        running,
+                        pair if shared.is_left else pair[::-1],
+                        shared.operand.value.data_type,
+                        blocking.depth,
+                        allows_tf32=spec.problem.allows_tf32,
+                    )
+        return totals
+
+    def _sides(self, starts: Starts, fixed: list[Span]) -> dict[bool, Tile]:
+        """For plain loads, the left and the right factors' tiles but for their depth."""
+        source, cut, blocking, sides = self._source, self._cut, self._blocking, {}
+        for is_left, walk in ((True, cut.rows), (False, cut.columns)):
             spans = self._spans(walk, starts, 0 if is_left else 1, self._width(walk))
             shape = (
                 [blocking.rows, blocking.depth] if is_left else [blocking.depth, blocking.columns]
             )
-            if is_left and not spec.rows:
+            if is_left and not self._spec.rows:
                 spans.append(Span((_LINE,), source.assign(arange(blocking.rows, 0, 2)), dim=0))
             sides[is_left] = Tile(source, shape, [*fixed, *spans], frozenset(self._values()))
-        shape = [blocking.rows, blocking.columns]
-        accumulator = spec.terms.accumulator
-        totals = [matrix_units.start_total(source, shape, accumulator) for _ in self._factors[1:]]
+        return sides
 
+    @contextlib.contextmanager
+    def _each_step(self, corner: Tile, fixed: list[Span]) -> Iterator[Starts]:
+        spec, source, depth = self._spec, self._source, self._cut.depth
         extents = [corner.value(index_value(extent)) for _, extent in spec.extents]
-        even = cut.depth[len(extents) :]
+        even = depth[len(extents) :]
         steps = source.assign(" * ".join([*extents, source.integer(tile_count(even))]), "steps")
         bounds = ["0", steps]
         if not extents:
             # Otherwise a flattened loop gets a second copy of the epilogue, for an empty depth.
             source.line(f"tl.assume({steps} > 0)")
         if spec.share:
-            each = source.integer(ceil_div(tile_count(cut.depth), spec.share.size))
+            each = source.integer(ceil_div(tile_count(depth), spec.share.size))
             first = source.assign(f"{fixed[0].position} * {each}", "first")
             bounds = [first, f"tl.minimum({first} + {each}, {steps})"]
         with walks.loop(source, *bounds) as step:
             digits = walks.unravel(source, step, [*extents, *(part.tiles for part in even)])
-            depths = {p: p.start(source, n) for p, n in zip(cut.depth, digits, strict=True)}
-            loaded = [self._load(factor, sides, corner, depths) for factor in self._factors]
-            for running, second in zip(totals, loaded[1:], strict=True):
-                matrix_units.multiply_add(
-                    source,
-                    running,
-                    (loaded[0], second) if spec.left == 0 else (second, loaded[0]),
-                    self._factors[0].operand.value.data_type,
-                    blocking.depth,
-                    allows_tf32=spec.problem.allows_tf32,
-                )
-        return totals
+            yield {part: part.start(source, n) for part, n in zip(depth, digits, strict=True)}
 
     def _values(self) -> list[Value]:
         """A prologue's values, all of which are spelled exactly."""
         return list(postorder(self._element(factor)[0] for factor in self._factors))
 
     def _load(
-        self, factor: Factor, sides: dict[bool, Tile], corner: Tile, depths: dict[Part, str]
+        self, panel: Panel, factor: Factor, sides: dict[bool, Tile], corner: Tile, depths: Starts
     ) -> str:
         spec, source, depth = self._spec, self._source, self._cut.depth
         dim = int(factor.is_left)
-        if self._boxes:
+        if self._has_boxes:
             inside = corner.inside(*walks.scalar_spans(depth, list(depths.values())))
-            name = self._boxes[factor].load(self._descriptors[factor], inside)
+            name = panel.boxes[factor].load(self._descriptors[panel, factor], inside)
             spans = self._spans(depth, depths, dim, 1) if spec.voided else []
             tile = Tile(source, [1, 1], spans, self._precise)
         else:
@@ -217,28 +259,29 @@ class _Writer:
             name = source.assign(f"tl.where({' & '.join(real)}, {name}, tl.zeros_like({name}))")
         return name
 
-    def _result_tile(self, starts: dict[Part, str], fixed: list[Span]) -> Tile:
+    def _result_tile(self, panel: Panel, starts: Starts, fixed: list[Span]) -> Tile:
         """The epilogue's tile, with those loads issued that there are registers to wait in."""
-        blocking, cut = self._blocking, self._cut
-        shape, spans = [blocking.rows, blocking.columns], list(fixed)
+        blocking, cut = self._blocking, panel.cut
+        shape, spans = [blocking.rows, panel.columns], list(fixed)
         for dim, walk in enumerate((cut.rows, cut.columns)):
             spans += self._spans(walk, starts, dim, vector_width(walk[-1].axes, self._accesses))
             shape[dim] = shape[dim] if walk[-1].axes else 1
         tile = Tile(self._source, shape, spans, self._precise)
         threads = blocking.warps * self._target.warp_size
-        sums, loads = math.prod(shape) * (len(self._factors) - 1), self._feeding.loads
+        sums = math.prod(shape) * blocking.columns // panel.columns * (len(self._factors) - 1)
+        loads, is_alone = self._feeding.loads, len(self._panels) > 1
         early: list[Value] = []
         if sums <= 32 * threads and len(loads) <= 3:
             early = loads
-        elif sums <= 8192:
+        elif sums <= (96 * threads if is_alone else 8192):
             early = [each for each in self._feeding.streams if each.attr[0].element_bytes <= 2][:1]
         if self._target.kind == "cuda" and not blocking.resident:
             tile.prepare(values_of(self._stores), early.__contains__)
         return tile
 
-    def _finish(self, tile: Tile, corner: Tile, totals: list[str]) -> None:
+    def _finish(self, panel: Panel, tile: Tile, corner: Tile, totals: list[str]) -> None:
         spec, source = self._spec, self._source
-        for dim, length in enumerate((self._blocking.rows, self._blocking.columns)):
+        for dim, length in enumerate((self._blocking.rows, panel.columns)):
             if tile.shape[dim] == 1:
                 # Only the first line of the tile along this dim counts.
                 first = f"{arange(length, dim, 2)} == 0"
@@ -248,9 +291,9 @@ class _Writer:
             tile.names[total(anchor, spec.terms.result, spec.terms.accumulator)] = name
         values = {store: tile.value(store.value) for store in self._stores}
         condition = None if self._guard is always() else tile.value(self._guard)
-        tile.store([store for store in self._stores if store not in self._boxes], condition)
+        tile.store([store for store in self._stores if store not in panel.boxes], condition)
         for store, value in values.items():
-            if store in self._boxes:
+            if store in panel.boxes:
                 value += ".to(tl.uint8)" * (store.buffer.data_type is DataType.BOOLEAN)
                 whole = source.assign(f"tl.broadcast_to({value}, {tile.shape})")
-                self._boxes[store].store(self._descriptors[store], corner, whole)
+                panel.boxes[store].store(self._descriptors[panel, store], corner, whole)

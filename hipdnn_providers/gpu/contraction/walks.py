@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hipdnn_plugin_sdk.sizes import Size, ceil_div, declared, product
+from hipdnn_plugin_sdk.sizes import Size, ceil_div, product
 from hipdnn_providers.compiler.index import Axis, volume
 from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import LARGEST_NARROW_SIZE, Source
@@ -20,6 +20,12 @@ class Part:
 
     axes: tuple[Axis, ...]
     length: int = 1
+    gap: int = 0
+    """Positions between one tile and the next, which another part covers."""
+
+    @property
+    def pitch(self) -> int:
+        return self.length + self.gap
 
     @property
     def size(self) -> Size:
@@ -27,16 +33,16 @@ class Part:
 
     @property
     def tiles(self) -> Size:
-        return ceil_div(self.size, self.length)
+        return ceil_div(self.size, self.pitch)
 
     @property
     def is_even(self) -> bool:
-        return self.length == 1 or (isinstance(self.size, int) and self.size % self.length == 0)
+        return self.length == 1 or (isinstance(self.size, int) and self.size % self.pitch == 0)
 
     def start(self, source: Source, tile: str) -> str:
         """The first position of the `tile`-th tile."""
         wide = ".to(tl.int64)" if volume(self.axes) > LARGEST_NARROW_SIZE else ""
-        return source.assign(f"{tile}{wide} * {self.length}", "start") if self.length > 1 else tile
+        return source.assign(f"{tile}{wide} * {self.pitch}", "start") if self.length > 1 else tile
 
 
 Walk = tuple[Part, ...]
@@ -106,5 +112,5 @@ def loop(source: Source, *arguments: str) -> Iterator[str]:
 
 
 def describe(walk: Walk) -> str:
-    lengths = [str(part.length) for part in walk if declared(part.length) > 1]
+    lengths = [str(part.pitch) for part in walk if part.pitch > 1]
     return lengths[0] if len(lengths) == 1 else f"({'x'.join(lengths)})"
