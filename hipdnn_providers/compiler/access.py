@@ -21,7 +21,7 @@ class Access:
 
     def step(self, axis: Axis) -> float:
         """The mean distance in elements between neighbours along an axis."""
-        return abs(_slope(self.offset, axis))
+        return abs(slope(self.offset, axis))
 
     @property
     def innermost(self) -> Axis | None:
@@ -29,12 +29,12 @@ class Access:
         return min(ordered, key=self.step, default=None)
 
 
-def _slope(index: Index, axis: Axis) -> float:
+def slope(index: Index, axis: Axis) -> float:
     """Between neighbours a quotient mostly stays put, so it counts only where it stands alone."""
     if factor := declared(index.factor(axis)):
         return factor
     return sum(
-        declared(factor) * _slope(atom.index, axis) / declared(atom.divisor)
+        declared(factor) * slope(atom.index, axis) / declared(atom.divisor)
         for atom, factor in index.terms
         if isinstance(atom, Quotient)
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, product
+from hipdnn_providers.compiler.access import slope
 from hipdnn_providers.compiler.index import Atom, Axis, Index, Lookup, Quotient
 from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.kernel import Buffer
@@ -50,6 +51,11 @@ def _is_run(offset: Index, span: Span) -> bool:
     """Whether the offset's own terms walk all of a span's axes as one."""
     pairs = itertools.pairwise(span.axes)
     return all(offset.factor(outer) == offset.factor(inner) * inner.size for outer, inner in pairs)
+
+
+def _is_seen(offset: Index, span: Span) -> bool:
+    """Whether Triton can tell that the offset is contiguous along a span."""
+    return offset.factor(span.axes[-1]) == 1 and (span.width > 1 or _is_run(offset, span))
 
 
 class Positions(ABC):
@@ -117,7 +123,8 @@ class Positions(ABC):
             return f"{name}.to(tl.int32)" if wraps else name
 
         def varying_part() -> str:
-            return " + ".join(self._terms(offset, number, is_wide))
+            total = " + ".join(self._terms(offset, number, is_wide))
+            return total if run else self._steered(total, offset)
 
         # Lanes that are added to the pointer last become the instructions' immediate offsets.
         run = next((span for span in contiguous if span.lanes and _is_run(offset, span)), None)
@@ -142,6 +149,19 @@ class Positions(ABC):
             parts = [f"tl.multiple_of({' + '.join(parts)}, {width})"]
         parts = [f"({' + '.join(parts)})"] if len(parts) > 1 else parts
         return " + ".join([self.source.pointer(buffer), *parts, *last])
+
+    def _steered(self, total: str, offset: Index) -> str:
+        """Has neighbouring threads take neighbouring addresses, where Triton sees no contiguity.
+
+        It would then lay them along dim 0. With no alignment, the hint allows no vectors.
+        """
+        vectors = (span for span in self.spans if span.dim is not None)
+        steps = {span: abs(slope(offset, span.axes[-1])) for span in vectors}
+        nearest = min((span for span in steps if steps[span]), key=steps.__getitem__, default=None)
+        if nearest is None or not nearest.dim or any(_is_seen(offset, span) for span in steps):
+            return total
+        lengths = [1 + (dim == nearest.dim) for dim in range(len(self.shape))]
+        return f"tl.multiple_of(tl.max_contiguous({total}, {lengths}), {[1] * len(lengths)})"
 
     def _index(self, index: Index, data_type: DataType = DataType.INT32) -> str:
         """Coordinates, unlike offsets, have small fixed factors, which are written out."""

@@ -12,6 +12,7 @@ from hipdnn_plugin_sdk.testing.families import fusion
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.gpu.toolchain import compile_program
 from tests.gpu import graphs
+from tests.gpu.contraction_cases import convolution
 from tests.gpu.graphs import BY_STRATEGY, drawn
 from tests.gpu.helpers import assembly, drafts, kernel_count
 
@@ -69,6 +70,22 @@ def test_a_second_pass_over_long_rows_does_not_go_through_windows_again():
     plan = drafts(drawn(fusion.pool_batchnorm_backward, (64, 64, 112, 112), layout="last"))
     reads_index = ["index" in {getattr(a, "name", "") for a in each.arguments} for each in plan]
     assert reads_index == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        lambda: convolution("forward", (48, 64, 39, 39), 64, 1, last=False, epilogue=True),
+        lambda: drawn(graphs.max_pool, (32, 64, 75, 75)),
+    ],
+)
+def test_threads_lie_along_memory_where_no_vectors_do(graph):
+    program = drafts(graph())[-1].program
+    layouts = compile_program(program, Target.named("sm_90")).asm["ttgir"]
+    used = set(re.findall(r"tt\.(?:load|store) .*tensor<\d+x\d\d+x.*(#blocked\d*)>", layouts))
+    assert used
+    for name in used:
+        assert re.search(rf"^{name} = .*order = \[1, 0\]", layouts, re.MULTILINE)
 
 
 def test_only_large_tensors_get_wide_offsets():
