@@ -118,6 +118,7 @@ class _Load:
     """The loads that bring new data at each point."""
     row_parameters: int
     """The other loads."""
+    results: int
     element_bytes: int
     """Of the widest stream."""
     words: int
@@ -152,6 +153,7 @@ def _measure(kernel: LoopKernel, accesses: Accesses, target: Target) -> _Load:
         max(1, round(accesses.byte_count / points)),
         max(1, len(loads)),
         len(accesses.all) - len(accesses.streams),
+        len(kernel.stores),
         max(loads, default=4),
         1 + any(value.data_type in wide_types for value in kernel.values()),
         target.compute_units,
@@ -280,8 +282,9 @@ def _map(axes: list[Axis], accesses: Accesses, load: _Load) -> Tiling:
     if along.width == 1 or (runs and load.row_parameters > 1 and volume(inner) <= 1024):
         points = min(points, 2048)
     elif load.streams > 4 and points > 1024:
-        # A window's taps meet in the block's cache more often in a larger tile.
-        points = 4096
+        # A window's taps meet in the block's cache more often in a larger tile. A second result,
+        # such as a maximum's place, keeps them all in registers.
+        points = 4096 if load.results == 1 else 1024
     length = _snug_length(along.extent, points if along.width > 1 else 256) if runs else points
     threads = 256 if points > 2048 or (points == 1024 and along.width == 1) else 128
     return Tiling(across.cut(points // length), along.cut(length), Dim(()), True, threads=threads)

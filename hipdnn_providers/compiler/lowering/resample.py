@@ -144,7 +144,6 @@ def _max_pool(node: ResampleFwd, lowering: Lowering, x: Value, taps: _Taps) -> N
 
 def _winners(node: ResampleFwd, x: Value, taps: _Taps, fill: Number, best: Value) -> Value:
     """Where in its image each maximum lies; -1 for the padding."""
-    # Positions in the padded image grow in the order in which the taps are scanned.
     lengths = x.shape[2:]
     padded = [length + w.pre + w.post for length, w in zip(lengths, node.windows, strict=True)]
     beyond = size_value(sizes.product(padded))
@@ -154,22 +153,26 @@ def _winners(node: ResampleFwd, x: Value, taps: _Taps, fill: Number, best: Value
             lambda _, read: flatten([i + n for i, n in zip(read, margins, strict=True)], dims)
         )
 
-    def rank_if_winner(tap: _Tap) -> Value:
-        """Lowest for the first of equal maxima or, as in PyTorch, for the last NaN."""
-        value, place = tap.read(x, fill), position(tap, padded, node.pre_padding)
-        wins = value.equals(best)
-        if not _does_padding_compete(node):
-            wins &= tap.is_inside(x)
-        return where(value.differs(value), -1 - place, where(wins, place, beyond))
+    def index(tap: _Tap, outside: Value | int) -> Value:
+        return where(tap.is_inside(x), position(tap, lengths, [0] * len(lengths)), outside)
 
-    lowest = taps.fold("min", rank_if_winner)
-    first = where(lowest < 0, -1 - lowest, lowest)
+    def winner(place_of: Callable[[_Tap], Value]) -> Value:
+        """The least place of equal maxima or, as in PyTorch, the greatest of a NaN."""
 
-    def index_if_first(tap: _Tap) -> Value:
-        is_first = position(tap, padded, node.pre_padding).equals(first) & tap.is_inside(x)
-        return where(is_first, position(tap, lengths, [0] * len(lengths)), -1)
+        def rank(tap: _Tap) -> Value:
+            value, place = tap.read(x, fill), place_of(tap)
+            return where(value.differs(value), -1 - place, where(value.equals(best), place, beyond))
 
-    return taps.fold("max", index_if_first)
+        lowest = taps.fold("min", rank)
+        return where(lowest < 0, -1 - lowest, lowest)
+
+    if not _does_padding_compete(node):
+        found = winner(lambda tap: index(tap, beyond))
+        return where(found.equals(beyond), -1, found)
+    # Positions in the padded image grow in the order in which the taps are scanned.
+    in_padded = functools.partial(position, dims=padded, margins=node.pre_padding)
+    first = winner(in_padded)
+    return taps.fold("max", lambda tap: where(in_padded(tap).equals(first), index(tap, -1), -1))
 
 
 @lowers(ResampleBwd)
