@@ -4,7 +4,10 @@
  *     run_plan relu.plan --in 1 x.bin --out 2 4096 y.bin
  *
  * "--in UID FILE" fills a tensor's buffer from a file, and "--out UID BYTES FILE" saves one.
- * Link with -lhipdnn_backend and -lamdhip64; for NVIDIA, with -DUSE_CUDA and -lcuda.
+ *
+ * Compile with the header folders of hipdnn_backend.include_dirs() and of ROCm or CUDA, and with
+ *     -D__HIP_PLATFORM_AMD__ -lhipdnn_backend -lamdhip64    for AMD
+ *     -DUSE_CUDA -lhipdnn_backend -lcuda                    for NVIDIA
  */
 #include <stdio.h>
 #include <stdlib.h>
