@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias, overload
 
 from hipdnn_backend import model
+from hipdnn_backend.lazy import cached_property
 
 Size: TypeAlias = "int | Symbol"
 
@@ -47,6 +48,14 @@ class Symbol:
     left: Size
     right: Size
     declared: int
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Kept, since working it out walks the whole expression."""
+        return hash((self.op, self.left, self.right))
 
     def __add__(self, other: Size) -> Size:
         return apply("add", self, other)

@@ -170,6 +170,14 @@ def test_a_chain_of_views_is_cut_where_its_indices_do_not_cancel(dims, permutati
     check(graph)
 
 
+def test_hundreds_of_parts_with_override_shapes_can_be_concatenated():
+    sketch = Sketch()
+    parts = tuple(sketch.tensor(f"x{number}", (2, 3)) for number in range(600))
+    y = sketch.result(sketch.add(model.Concatenate, parts=parts, axis=1).y)
+    sketch.resize({parts[5]: (2, 2), y: (2, 1799)})
+    assert drafts(sketch.graph().validated())
+
+
 def test_attention_keeps_no_scores_in_the_workspace():
     sketch = Sketch()
     ports = {port: sketch.tensor(port, (1, 2, 4096, 64)) for port in "qkv"}

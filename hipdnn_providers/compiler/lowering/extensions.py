@@ -75,12 +75,21 @@ def _fillable(value: Value) -> Value:
     return widen(value) if is_code(value.data_type) else value
 
 
+def _running_totals(lengths: list[Size]) -> list[Size]:
+    """Summed by halves, so that an expression of many overridden lengths stays shallow."""
+    if len(lengths) == 1:
+        return lengths
+    half = len(lengths) // 2
+    first, second = _running_totals(lengths[:half]), _running_totals(lengths[half:])
+    return first + [first[-1] + total for total in second]
+
+
 @lowers(Concatenate)
 def concatenate(node: Concatenate, lowering: Lowering) -> None:
     axis = node.axis
     parts = [_fillable(convert(lowering.stored(part), node.y.data_type)) for part in node.parts]
     shape = list(parts[0].shape)
-    shape[axis] = sum(part.shape[axis] for part in parts)
+    *starts, shape[axis] = _running_totals([part.shape[axis] for part in parts])
     position = tensors.iota(shape, lambda i: i[axis])
 
     def placed(part: Value, start: Size) -> Value:
@@ -89,10 +98,9 @@ def concatenate(node: Concatenate, lowering: Lowering) -> None:
                 lowering.require_equal(size, shape[other])
         return tensors.view(part, shape, lambda i: [*i[:axis], i[axis] - start, *i[axis + 1 :]], 0)
 
-    joined, start = placed(parts[0], 0), parts[0].shape[axis]
-    for part in parts[1:]:
+    joined = placed(parts[0], 0)
+    for part, start in zip(parts[1:], starts, strict=True):
         joined = where(position < size_value(start), joined, placed(part, start))
-        start += part.shape[axis]
     lowering.write(node.y, joined)
 
 
