@@ -32,7 +32,7 @@ class Network:
                 # Small residual branches keep rounding errors from growing with depth.
                 parameter.fill_(0.2)
         norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
-        model.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
         if norms:
             for norm in norms:
                 norm.train().momentum = 1.0

@@ -34,7 +34,8 @@ def quantize(node: BlockScaleQuantize, read: Operands) -> Results:
     starts = np.arange(0, node.x.dims[axis], node.block_size)
 
     def divide(x: Array, scale: Array) -> Array:
-        return np.where(scale == 0, 0.0, np.clip(x / scale, bottom, top))
+        quotient: Array = np.where(scale == 0, 0.0, np.clip(x / scale, bottom, top))
+        return quotient
 
     def block(x: Bounded) -> tuple[Bounded, Bounded]:
         peaks = monotonic(lambda array: np.maximum.reduceat(array, starts, axis), abs(x))

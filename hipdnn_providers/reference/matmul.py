@@ -20,7 +20,8 @@ def matmul(node: Matmul, read: Operands) -> Results:
         return operand
 
     def multiply(a: Array, b: Array) -> Array:
-        return repeated(a) @ repeated(b)
+        product: Array = repeated(a) @ repeated(b)
+        return product
 
     return {"c": read.product(multiply, node.a, node.b, node.a.dims[-1])}
 
