@@ -154,8 +154,7 @@ def measure(machine: Machine, step: Step, facts: Facts, row: Row, label: str) ->
     # Inductor's own graphs cannot be captured again, and their memory is not counted as allocated.
     if label != "reduce-overhead":
         facts["peak_mebibytes"] = torch.cuda.max_memory_allocated() / 2**20
-        if not row.is_training:
-            facts["microseconds"] = machine.microseconds([step])
+        facts["microseconds"] = machine.microseconds([step])
     return facts
 
 
