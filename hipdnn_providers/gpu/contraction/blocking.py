@@ -237,7 +237,8 @@ def _depths(problem: Problem, area: int, target: Target) -> list[int]:
     while depth > least and problem.depth <= depth // 2:
         depth //= 2
     if depth * size == 128 and ceil_div(problem.depth, depth) * depth * 4 > problem.depth * 5:
-        depth //= 1 + (problem.depth > depth)
+        # Shorter steps pad less, but the copy engine takes only whole ones.
+        return [depth // 2, depth] if problem.depth > depth else [depth]
     # Longer steps pay where little is multiplied in each, or each ends in a wait.
     is_short = area <= 2048 or (problem.is_float8 and target.kind == "cuda")
     is_plain = size <= 2 and not (problem.has_prologue or problem.is_uneven)
@@ -280,7 +281,7 @@ def _panelled_tiles(problem: Problem, target: Target, given: _Given) -> Iterator
 
 def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[int]:
     steps, tiles = ceil_div(problem.depth, blocking.depth), _tiles(problem, blocking)
-    fills = (target.compute_units * waves // tiles for waves in (1, 2, 3))
+    fills = (target.compute_units * waves // tiles for waves in (1, 2, 3, 4))
     may_split = problem.can_split and problem.depth >= _LEAST_DEPTH_TO_SPLIT
     counts = {min(count, steps // 2) for count in fills if may_split}
     return {1} | {ceil_div(steps, ceil_div(steps, count)) for count in counts if count > 1}
