@@ -53,10 +53,8 @@ def index(builder: Builder, x: Value, indices: Sequence[Value | None]) -> Value:
     is_valid: Value | None = None
     for axis, each in given.items():
         size = x.shape[axis]
-        position, fits = (
-            each.apply(Mode.CMP_LT, 0).select(each + size, each),
-            each.is_within(-size, size),
-        )
+        position = each.apply(Mode.CMP_LT, 0).select(each + size, each)
+        fits = each.is_within(-size, size)
         flat = position if flat is None else flat * size + position
         is_valid = fits if is_valid is None else is_valid & fits
     assert flat is not None and is_valid is not None

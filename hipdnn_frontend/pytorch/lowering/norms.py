@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import hipdnn_frontend as hipdnn
-from hipdnn_backend.model import NormFwdPhase, axis_order
+from hipdnn_backend.model import Dims, NormFwdPhase, axis_order
 from hipdnn_backend.model import PointwiseMode as Mode
 from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers
@@ -128,24 +128,20 @@ def _phase(builder: Builder) -> NormFwdPhase:
     return NormFwdPhase.TRAINING if has_statistics else NormFwdPhase.INFERENCE
 
 
-def _row_results(rows: Value, y: hipdnn.Tensor, *statistics: hipdnn.Tensor | None) -> Results:
-    result, shape = rows.builder.result, (*rows.shape[:-1], 1)
-    described = (
-        result(tensor, shape, wide_type([rows])) if tensor else None for tensor in statistics
-    )
-    return result(y, rows.shape, rows.dtype), *described
+def _results(rows: Value, shape: Dims, tensors: Sequence[Any]) -> Results:
+    """A tensor like the rows, and then optional wide ones of `shape`."""
+    first, *others = tensors
+    result, wide = rows.builder.result, wide_type([rows])
+    described = (result(tensor, shape, wide) if tensor else None for tensor in others)
+    return result(first, rows.shape, rows.dtype), *described
+
+
+def _with_statistics(rows: Value, tensors: Sequence[Any]) -> Results:
+    return _results(rows, (*rows.shape[:-1], 1), tensors)
 
 
 def _statistic(rows: Value, statistic: Value) -> hipdnn.Tensor:
     return statistic.reshape((*rows.shape[:-1], 1)).full
-
-
-def _gradients(rows: Value, dx: hipdnn.Tensor, *parameters: hipdnn.Tensor | None) -> Results:
-    result, shape = rows.builder.result, rows.shape[-1:]
-    described = (
-        result(tensor, shape, wide_type([rows])) if tensor else None for tensor in parameters
-    )
-    return result(dx, rows.shape, rows.dtype), *described
 
 
 @lowers("native_layer_norm")
@@ -161,7 +157,7 @@ def layernorm(
     attributes = typed(hipdnn.LayernormAttributes(), x.dtype).set_epsilon(_scalar(x, eps))
     attributes.set_forward_phase(_phase(builder))
     operands = (rows.full, _parameter(rows, weight, 1), _parameter(rows, bias))
-    return _row_results(rows, *builder.graph.layernorm(*operands, attributes))
+    return _with_statistics(rows, builder.graph.layernorm(*operands, attributes))
 
 
 @lowers("native_layer_norm_backward")
@@ -179,7 +175,7 @@ def layernorm_backward(
     attributes = typed(hipdnn.LayernormBackwardAttributes(), x.dtype)
     attributes.set_mean(_statistic(rows, mean)).set_inv_variance(_statistic(rows, inv_variance))
     operands = (gradient.reshape(rows.shape).full, rows.full, _parameter(rows, weight, 1))
-    return _gradients(rows, *builder.graph.layernorm_backward(*operands, attributes))
+    return _results(rows, rows.shape[-1:], builder.graph.layernorm_backward(*operands, attributes))
 
 
 @lowers("_fused_rms_norm")
@@ -195,7 +191,7 @@ def rmsnorm(
     attributes = typed(hipdnn.RMSNormAttributes(), x.dtype).set_epsilon(_scalar(x, eps))
     attributes.set_forward_phase(_phase(builder))
     scale = _parameter(rows, weight, 1)
-    return _row_results(rows, *builder.graph.rmsnorm(rows.full, scale, attributes))
+    return _with_statistics(rows, builder.graph.rmsnorm(rows.full, scale, attributes))
 
 
 @lowers("_fused_rms_norm_backward")
@@ -216,4 +212,4 @@ def rmsnorm_backward(
         _statistic(rows, inv_rms),
         typed(hipdnn.RMSNormBackwardAttributes(), x.dtype),
     )
-    return _gradients(rows, *gradients)
+    return _results(rows, rows.shape[-1:], gradients)

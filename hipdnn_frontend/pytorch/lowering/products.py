@@ -74,10 +74,8 @@ def scaled_matmul(
     use_fast_accum: bool = False,
 ) -> Value:
     whole = {(), (1,), (1, 1)}
-    is_plain = scale_a.shape in {*whole, (a.shape[0], 1)} and scale_b.shape in {
-        *whole,
-        (1, b.shape[1]),
-    }
+    by_row, by_column = (a.shape[0], 1), (1, b.shape[1])
+    is_plain = scale_a.shape in {*whole, by_row} and scale_b.shape in {*whole, by_column}
     need(is_plain and scale_a.dtype == torch.float32, "its scales are by block")
     need(scale_result is None, "it scales its result")
     product = _product(a, b) * scale_a * scale_b
