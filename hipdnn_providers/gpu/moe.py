@@ -16,9 +16,10 @@ from hipdnn_providers.compiler.lowering.context import Lowering
 from hipdnn_providers.compiler.lowering.moe import GroupedProduct, GroupedWeightGradient
 from hipdnn_providers.compiler.tensors import Anchor, anchor
 from hipdnn_providers.gpu.contraction import matrix_units, sums, walks
-from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking
+from hipdnn_providers.gpu.contraction.blocking import choose_blocking
 from hipdnn_providers.gpu.contraction.descriptors import Box, find_box
 from hipdnn_providers.gpu.contraction.layouts import Layout
+from hipdnn_providers.gpu.contraction.problem import Problem
 from hipdnn_providers.gpu.contraction.walks import Part
 from hipdnn_providers.gpu.main_loop import MainLoop
 from hipdnn_providers.gpu.positions import Span, arange

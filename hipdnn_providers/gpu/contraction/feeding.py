@@ -13,18 +13,11 @@ from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, values_of
 from hipdnn_providers.compiler.tensors import Anchor
 from hipdnn_providers.gpu import knobs as knob
-from hipdnn_providers.gpu.contraction.blocking import (
-    MOST_PADDING,
-    SHORTEST_SIDE,
-    SPARE_SHARED_BYTES,
-    Feed,
-    Problem,
-    blocks_at_once,
-    choose_blocking,
-    microseconds,
-)
+from hipdnn_providers.gpu.contraction.blocking import MOST_PADDING, SHORTEST_SIDE, choose_blocking
+from hipdnn_providers.gpu.contraction.costs import SPARE_SHARED_BYTES, blocks_at_once, microseconds
 from hipdnn_providers.gpu.contraction.descriptors import Box, best_box, find_box
 from hipdnn_providers.gpu.contraction.layouts import Layout, runs
+from hipdnn_providers.gpu.contraction.problem import Feed, Problem
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum
 from hipdnn_providers.gpu.contraction.walks import Part, Walk, moving_parts, tile_count
 

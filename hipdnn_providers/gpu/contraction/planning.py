@@ -13,7 +13,8 @@ from hipdnn_providers.compiler.ir import Value
 from hipdnn_providers.compiler.lowering.context import Program
 from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize, reduce, view
 from hipdnn_providers.gpu import knobs as knob
-from hipdnn_providers.gpu.contraction.blocking import Problem, choose_blocking, microseconds
+from hipdnn_providers.gpu.contraction.blocking import choose_blocking
+from hipdnn_providers.gpu.contraction.costs import microseconds
 from hipdnn_providers.gpu.contraction.descriptors import best_box
 from hipdnn_providers.gpu.contraction.direct import total_of_shares
 from hipdnn_providers.gpu.contraction.feeding import Product
@@ -26,6 +27,7 @@ from hipdnn_providers.gpu.contraction.layouts import (
     runs,
 )
 from hipdnn_providers.gpu.contraction.matrix_units import may_use_tf32
+from hipdnn_providers.gpu.contraction.problem import Lines, Problem
 from hipdnn_providers.gpu.contraction.sums import Limit, Placement, Sum
 from hipdnn_providers.gpu.contraction.walks import tile_count
 from hipdnn_providers.gpu.source import VECTOR_BYTES
@@ -114,8 +116,7 @@ class Planner:
         if self.lacks_matrix_units and position == 1 and volume(self.side(1)) >= 32:
             width = layout.width(self.side(1))
         if width == layout.full_width:
-            pays = self.reuse(position) >= 64 * _LEAST_REUSE_TO_REPACK
-            return layout.straddles_sectors and self.switch(knob.PRODUCT_REPACK, pays)
+            return False
         # Half a vector loads well enough, but not through a descriptor.
         least = _LEAST_REUSE_TO_REPACK * (32 if width * 2 == layout.full_width else 1)
         pays = self.work >= _LEAST_WORK_TO_REPACK and self.reuse(position) >= least
@@ -200,9 +201,16 @@ class Planner:
             takes_panels=not (gathering or self.extents) and self._is_one_run(1 - left),
             gathering=gathering,
             runs=(0, run) if left else (run, 0),
+            lines=(self._lines(left), self._lines(1 - left)),
             overlapping_run=self.overlapping_run if left == 0 else 0,
             byte_count=read * VECTOR_BYTES // self.full_width + 2 * results,
         )
+
+    def _lines(self, position: int) -> Lines:
+        layout, side = self.layout(position), self.side(position)
+        if layout is None:
+            return Lines()
+        return Lines(not side or layout.step(side[-1]) != 1, layout.straddles_sectors)
 
     def _is_one_run(self, position: int) -> bool:
         layout = self.layout(position)
@@ -227,7 +235,8 @@ class Planner:
         side, layout = self.side(0), self.layout(0)
         if not (side and self.side(1) and layout) or self.extents:
             return math.inf
-        turned = replace(upright, rows=upright.columns, columns=upright.rows, best_feed="resident")
+        turned = replace(upright, rows=upright.columns, columns=upright.rows)
+        turned = replace(turned, lines=upright.lines[::-1], best_feed="resident")
         if not upright.gathering:
             turned = replace(turned, takes_panels=self._is_one_run(0))
             blocking = choose_blocking(turned, self.target, self.knobs)
