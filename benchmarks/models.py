@@ -178,7 +178,8 @@ def main() -> int:
         parser.error("no row matches")
     cores = len(os.sched_getaffinity(0))
     share = max(cores // min(arguments.workers or cores, len(entries)), 1)
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(share))
+    for variable in timing.COMPILER_LIMITS:
+        os.environ.setdefault(variable, str(share))
     jobs = [functools.partial(prepare, machine, row, label) for row, label in entries]
 
     def run_all() -> Iterator[tuple[Row, str, Facts]]:

@@ -17,6 +17,7 @@ from hipdnn_backend.devices import get_device
 
 Call = Callable[[], object]
 
+COMPILER_LIMITS = ("TORCHINDUCTOR_COMPILE_THREADS", "HIPDNN_COMPILE_JOBS")
 REPLAYS = 9
 _MAX_CALLS = 192
 # A replay this long makes the cost of starting it, a few microseconds, negligible.
@@ -50,7 +51,8 @@ class Machine:
 
     def start(self) -> None:
         # Jobs already run side by side; a compiler pool in each would only cost its start.
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+        for variable in COMPILER_LIMITS:
+            os.environ.setdefault(variable, "1")
         torch.set_grad_enabled(False)
         if self.threads:
             os.environ["HIPDNN_NUM_THREADS"] = str(self.threads)

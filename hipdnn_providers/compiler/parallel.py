@@ -12,10 +12,19 @@ Result = TypeVar("Result")
 _QUIET_SECONDS = 2
 
 
-def compile_all(compile_one: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+def core_count() -> int:
+    """The cores that compiling may use."""
+    cores, limit = len(os.sched_getaffinity(0)), os.environ.get("HIPDNN_COMPILE_JOBS", "").strip()
+    if limit and not (limit.isdecimal() and int(limit) > 0):
+        raise ValueError(f"HIPDNN_COMPILE_JOBS is {limit!r}, not a whole number from 1 up")
+    return min(cores, int(limit or cores))
+
+
+def compile_all(
+    compile_one: Callable[[Job], Result], jobs: Sequence[Job], threads: int | None = None
+) -> list[Result]:
     """The results in order. On a terminal, a long wait shows a progress bar."""
-    workers = max(1, min(len(jobs), len(os.sched_getaffinity(0))))
-    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+    with concurrent.futures.ThreadPoolExecutor(threads or core_count()) as pool:
         futures = [pool.submit(compile_one, job) for job in jobs]
         try:
             _, pending = concurrent.futures.wait(futures, _QUIET_SECONDS)

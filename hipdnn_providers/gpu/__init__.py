@@ -6,5 +6,6 @@ tiling      how a loop kernel is cut into tiles
 frame       one launch of a loop kernel: its tiles, loops and folds
 tile        Values spelled over a tile, with `positions`, `folding` and `spelling`
 source      a kernel's text and parameters
-toolchain   drafts compiled and linked into a launch list
+compiling   a kernel through Triton; `workers` does many at once
+toolchain   drafts linked into a launch list
 """

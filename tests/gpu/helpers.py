@@ -9,9 +9,10 @@ from hipdnn_backend.devices import Target
 from hipdnn_backend.formats import wire
 from hipdnn_plugin_sdk.knobs import settle_knobs
 from hipdnn_plugin_sdk.launch import Constant, HostScalar, Integer
+from hipdnn_providers.gpu.compiling import compile_program
 from hipdnn_providers.gpu.emit import draft_plan
 from hipdnn_providers.gpu.knobs import knobs_for
-from hipdnn_providers.gpu.toolchain import compile_program, link
+from hipdnn_providers.gpu.toolchain import link
 from tests.hip_double.code_objects import explicit_parameters, kernel_metadata, metadata
 
 AMD_ARCHS = ("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201")

@@ -10,7 +10,7 @@ from hipdnn_plugin_sdk import HipdnnPluginException
 from hipdnn_plugin_sdk.testing import Sketch, find_case
 from hipdnn_plugin_sdk.testing.families import fusion
 from hipdnn_providers.compiler.memory import MemoryPlan
-from hipdnn_providers.gpu.toolchain import compile_program
+from hipdnn_providers.gpu.compiling import compile_program
 from tests.gpu import graphs
 from tests.gpu.contraction_cases import convolution
 from tests.gpu.graphs import BY_STRATEGY, drawn

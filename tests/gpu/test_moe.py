@@ -7,7 +7,7 @@ from hipdnn_backend.checked import Handle
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk.testing.families.moe import grouped, weight_gradient
 from hipdnn_plugin_sdk.testing.sketch import case
-from hipdnn_providers.gpu.toolchain import compile_program
+from hipdnn_providers.gpu.compiling import compile_program
 from tests.gpu import attention_cases as cases
 from tests.gpu.attention_cases import (
     BFLOAT16,

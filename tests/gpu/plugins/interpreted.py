@@ -22,12 +22,12 @@ from hipdnn_plugin_sdk.launch import Constant, HostScalar, Integer, Pointer
 from hipdnn_plugin_sdk.sizes import OPERATORS, declared
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.memory import MemoryPlan
+from hipdnn_providers.gpu.compiling import load_function
 from hipdnn_providers.gpu.emit import draft_plan
 from hipdnn_providers.gpu.engine import TritonEngine
 from hipdnn_providers.gpu.knobs import EARLY_LAUNCH
 from hipdnn_providers.gpu.source import Described
 from hipdnn_providers.gpu.spelling import WIDEN_BFLOAT16_PAIRS
-from hipdnn_providers.gpu.toolchain import load_function
 
 # The interpreter holds these as integers, and converts them wrongly or not at all.
 NARROW = {
