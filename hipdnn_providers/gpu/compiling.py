@@ -46,11 +46,14 @@ def triton_settings(target: Target) -> Iterator[dict[str, str]]:
         _TRITON_SETTINGS,
         tempfile.TemporaryDirectory() as folder,
         knobs.cache.scope(),
+        knobs.compilation.scope(),
         knobs.nvidia.scope(),
     ):
         # Triton insists on a cache of its own, which a damaged entry or a missing home breaks.
         knobs.cache.dir = folder
-        variables = {"TRITON_CACHE_DIR": folder}
+        # Line tables would treble a code object, for text that is in no file.
+        knobs.compilation.disable_line_info = True
+        variables = {"TRITON_CACHE_DIR": folder, "TRITON_DISABLE_LINE_INFO": "1"}
         if target.kind == "cuda" and _release(knobs.nvidia.ptxas.version) < _OLDEST_SOUND_PTXAS:
             knobs.nvidia.ptxas = variables["TRITON_PTXAS_PATH"] = knobs.nvidia.ptxas_blackwell.path
         yield variables
