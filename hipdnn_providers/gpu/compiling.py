@@ -1,9 +1,11 @@
 """From a kernel's text to its code object, with Triton."""
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import linecache
+import re
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -96,8 +98,26 @@ def compile_program(program: Program, target: Target) -> Any:
     )
 
 
+def _leaves_registers_in_flight(code: str) -> bool:
+    """Whether a loop on Hopper goes round while a product may still read its left operand.
+
+    Where that is in registers, the next step then overwrites it: Triton 3.6 waits too little.
+    """
+    indents = re.findall(r"^( +)\S+ = ttng\.warp_group_dot .* : tensor<", code, re.MULTILINE)
+    full_waits = re.findall(r"^( +)\S.*warp_group_dot_wait .*pendings = 0", code, re.MULTILINE)
+    return not set(indents) <= set(full_waits)
+
+
+def _waiting_for_products(program: Program) -> Program:
+    """Each product's result goes through an instruction that ptxas drops, but Triton waits for."""
+    used = r'\1 = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [\2], \1.dtype, True, 1)'
+    return dataclasses.replace(program, text=re.sub(r"(\w+) = (tl\.dot\(.*)", used, program.text))
+
+
 def compile_binary(program: Program, target: Target) -> Binary:
     compiled = compile_program(program, target)
+    if _leaves_registers_in_flight(compiled.asm["ttgir"]):
+        compiled = compile_program(_waiting_for_products(program), target)
     about = compiled.metadata
     return Binary(
         compiled.kernel,

@@ -1,21 +1,17 @@
 """Attention in TRITON_ENGINE: numbers, kernel counts, memory and code."""
 
-import re
-import subprocess
-
 import numpy as np
 import pytest
 
 from hipdnn_backend.checked import Handle
-from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.testing import find_case
 from hipdnn_plugin_sdk.testing.families.attention import backward, forward
 from hipdnn_plugin_sdk.testing.sketch import case
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.gpu.knobs import knobs_for
-from hipdnn_providers.gpu.toolchain import link
 from tests.gpu import attention_cases as cases
+from tests.gpu import sass
 from tests.gpu.attention_cases import (
     ATTENTION,
     BFLOAT16,
@@ -25,7 +21,7 @@ from tests.gpu.attention_cases import (
     MISASSEMBLED,
     interpreter,
 )
-from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts, plan_of, run_interpreted
+from tests.gpu.helpers import AMD_ARCHS, assembly, check_for_amd, drafts, run_interpreted
 from tests.hip_double import on_hip_double
 
 PREFILL, DECODE = (4, 32, 4096, 4096, 128), (2, 32, 1, 8192, 128)
@@ -130,25 +126,10 @@ def test_knobs_are_offered_only_where_they_apply():
     )
 
 
-def sums_of_unset_registers(sass):
-    """The additions that read a uniform register which no earlier line has written."""
-    written, found = set(), []
-    for operation, first, rest in re.findall(r"(\S+) UR(\d+), (.*);", sass):
-        if operation.startswith("UIADD") and set(re.findall(r"UR(\d+)", rest)) - written:
-            found.append(f"{operation} UR{first}, {rest}")
-        is_pair = ".64" in operation or ".WIDE" in operation
-        written |= {first, str(int(first) + is_pair)}
-    return found
-
-
-def test_hopper_matrix_operands_are_addressed_from_registers_that_were_set(tmp_path):
-    from triton import knobs
-
-    plan = plan_of(find_case(MISASSEMBLED[0]).graph())
-    (tmp_path / "cubin").write_bytes(link(plan, Target.named("sm_90")).launches[-1].kernel.image)
-    sass = subprocess.check_output([knobs.nvidia.nvdisasm.path, tmp_path / "cubin"], text=True)
-    assert "HGMMA.64x16x16" in sass
-    assert sums_of_unset_registers(sass) == []
+def test_hopper_matrix_operands_are_addressed_from_registers_that_were_set():
+    code = sass.last_kernel(find_case(MISASSEMBLED[0]).graph())
+    assert "HGMMA.64x16x16" in code
+    assert sass.sums_of_unset_registers(code) == []
 
 
 def test_hopper_code_is_pipelined_and_uses_the_wide_matrix_units():

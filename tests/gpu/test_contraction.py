@@ -15,7 +15,9 @@ from hipdnn_backend.model import DataType, GraphBuilder, Matmul, PointwiseMode
 from hipdnn_plugin_sdk import TensorMap
 from hipdnn_providers.gpu.toolchain import link
 from tests.conftest import ROOT
+from tests.gpu import sass
 from tests.gpu.contraction_cases import (
+    BF16,
     CASES,
     E4M3,
     FLOAT,
@@ -123,6 +125,19 @@ def test_hopper_code_multiplies_from_pipelined_copies(name):
     code = assembly(main_draft(LARGE[name]()), "sm_90")
     assert "wgmma.mma_async" in code
     assert re.search(r"cp\.async\.(cg|bulk\.tensor)", code)
+
+
+@pytest.mark.parametrize(
+    ("graph", "knobs"),
+    [
+        (LARGE["forward"], {"product.feed": "descriptors", "product.transpose": "off"}),
+        (lambda: matmul(128, 8192, 4096, types=(INT8, BF16)), {"product.shares": 1}),
+    ],
+)
+def test_hopper_loops_wait_before_they_overwrite_an_operand_in_registers(graph, knobs):
+    code = sass.last_kernel(graph(), knobs)
+    assert sass.PRODUCT_FROM_REGISTERS.search(code)
+    assert sass.products_in_flight_at_loop_ends(code) == []
 
 
 @pytest.mark.parametrize("sizes", [(4096, 768, 3072), (5000, 1000, 1792), (1000, 5000, 1792)])

@@ -116,7 +116,7 @@ class Feeding:
         values = postorder(values_of(stores))
         self.loads = [value for value in values if value.op == "load" and value.axes]
         """The epilogue's."""
-        # Triton flattens only such a loop over tiles. Left nested, it gave wrong sums on an H200.
+        # Triton flattens only such a loop over tiles, and a nested one drains its pipeline.
         can_stay = len(self.factors) == 2 and not (spec.extents or self.streams)
         feeds: tuple[Feed, ...] = ("resident", "descriptors", "pointers")
         next(feed for feed in feeds[0 if can_stay else 1 :] if self._try(feed))

@@ -104,7 +104,18 @@ def within_extents(access, mask_position):
     return checked
 
 
+def indexing_by_item(patch_tensors):
+    """Triton 3.6 calls `int` on an array of one element, which NumPy refuses from 2.4 on."""
+
+    def patch(tensor, scope):
+        patch_tensors(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    return patch
+
+
 def mend_interpreter():
+    interpreter._patch_lang_tensor = indexing_by_item(interpreter._patch_lang_tensor)
     builder = interpreter.InterpreterBuilder
     builder.cast_impl = builder.create_fp_to_fp = convert
     builder.create_dot = dot
