@@ -82,9 +82,8 @@ def test_each_knob_is_also_a_buffer():
 
 
 def test_choices_reach_the_plugin_unjudged():
-    Config(
-        engine_of("knobs", -8), {"test.int_knob": 2**63 - 1, "test.float_knob": 0.0, "other": ""}
-    )
+    engine = engine_of("knobs", -8)
+    Config(engine, {"test.int_knob": 2**63 - 1, "test.float_knob": 0.0, "other": ""})
     assert last_config() == {
         "engine_id": -8,
         "knobs": (
@@ -94,7 +93,7 @@ def test_choices_reach_the_plugin_unjudged():
         ),
     }
     with refused("BAD_PARAM", "KNOB_VALUE"):
-        Config(engine_of("knobs", -8), {"test.int_knob": 2**63})
+        Config(engine, {"test.int_knob": 2**63})
 
 
 def test_serialized_choices_append_and_a_failure_keeps_the_earlier_ones():

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 
 def require_all(cases, jobs=None):
     summary = run_suite(cases, "TRITON_ENGINE", jobs=jobs or len(os.sched_getaffinity(0)))
-    assert {outcome.status for outcome in summary.outcomes} == {"passed"}, summary
+    assert {outcome.status for outcome in summary.outcomes} == {"passed"}, str(summary)
 
 
 def test_named_cases():
