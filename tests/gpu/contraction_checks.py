@@ -11,7 +11,7 @@ from hipdnn_backend.checking import compare, make_inputs, run_plan
 from hipdnn_backend.descriptors import build_plan, lower
 from hipdnn_backend.model import GraphError
 from tests.gpu.contraction_cases import BF16, CASES, E4M3, FLOAT, HALF, INT8, convolution, matmul
-from tests.gpu.helpers import INTERPRETER
+from tests.gpu.helpers import INTERPRETER, drafts
 
 
 def check(handle, engine, graph, knobs, label, actual=None, spoil=None):
@@ -43,6 +43,19 @@ def one_nan(handle, engine, pattern, knobs):
         first[(0,) * (first.ndim - 2) + (1, 4)] = np.nan
 
     named(handle, engine, pattern, knobs, spoil)
+
+
+def exceeding_boxes(handle, engine):
+    """In a weight gradient, the first and last pixels meet only some of the taps."""
+    knobs = {"product.feed": "descriptors", "product.rows": 64, "product.columns": 64}
+
+    def spoil(x):
+        x[0, 0, 0, 0] = x[-1, -1, -1, -1] = np.nan
+
+    for size, more in ((3, {}), (5, {}), (3, {"dilation": 2}), (4, {"padding": (1, 1)})):
+        graph = convolution("weights", (1, 64, 15, 31), 64, size, **more)
+        assert "descriptors" in drafts(graph, knobs=knobs)[0].report.strategy
+        check(handle, engine, graph, knobs, f"{size} taps, {more}", spoil=spoil)
 
 
 def _random_convolution(pick, draw):
@@ -112,6 +125,7 @@ def random_problems(handle, engine, seeds):
 
 def interpreted(name, arguments):
     """Run a check, given its arguments as JSON, in a process that has TRITON_INTERPRET set."""
-    chosen = {each.__name__: each for each in (named, one_nan, random_problems)}[name]
+    checks = (named, one_nan, exceeding_boxes, random_problems)
+    chosen = {each.__name__: each for each in checks}[name]
     with Handle("cpu", plugins=[INTERPRETER]) as handle:
         chosen(handle, "INTERPRETED_TRITON", *json.loads(arguments))

@@ -97,6 +97,8 @@ def test_only_operands_that_lie_badly_are_repacked():
     assert kernels(convolution("forward", *LAYER, last=False)) == ["map", "map", "product"]
     assert kernels(matmul(3001, 1024, 777, transposed="")) == ["map", "product"]
     assert kernels(matmul(31, 17, 77)) == ["product"]
+    assert kernels(matmul(512, 4096, 1000)) == ["map", "product"]
+    assert kernels(matmul(512, 4096, 1000, transposed="")) == ["product"]
 
 
 def test_the_batch_is_an_argument():
@@ -229,6 +231,10 @@ def test_panels_under_the_interpreter(knobs):
 def test_padding_spreads_no_nan_under_the_interpreter():
     pattern = "forward_(stem|small_groups)|data_(strided|dilated|depthwise_strided)|matmul_odd"
     interpret("one_nan", pattern, {"product.repack": "on"})
+
+
+def test_boxes_that_exceed_an_image_spread_no_nan_under_the_interpreter():
+    interpret("exceeding_boxes")
 
 
 def test_random_problems_under_the_interpreter():

@@ -36,6 +36,10 @@ def test_padding_spreads_no_nan(handle):
     checks.one_nan(handle, ENGINE, pattern, REPACKED)
 
 
+def test_boxes_that_exceed_an_image_spread_no_nan(handle):
+    checks.exceeding_boxes(handle, ENGINE)
+
+
 @pytest.mark.parametrize("first", range(0, 100, 20))
 def test_random_problems(handle, first):
     checks.random_problems(handle, ENGINE, (first, first + 20))

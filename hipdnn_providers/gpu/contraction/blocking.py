@@ -141,7 +141,7 @@ def _stage_counts(problem: Problem, blocking: Blocking, feed: Feed, target: Targ
         return range(1, 2) if is_sliver else range(2, 6)
     if problem.gathering == 2 and blocking.shares > 1:
         return range(4, 6)
-    return range(3 if feed == "resident" else 2, 6)
+    return range(3 if feed == "resident" or len(blocking.panels) > 1 else 2, 6)
 
 
 def _choices(problem: Problem, target: Target, given: _Given) -> list[Blocking]:

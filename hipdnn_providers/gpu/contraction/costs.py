@@ -91,14 +91,16 @@ def _loaded(problem: Problem, blocking: Blocking) -> float:
 def _feeding(problem: Problem, blocking: Blocking, blocks_a_unit: int) -> float:
     """A step's time to work out its addresses, or to have its boxes copied."""
     loaded = _loaded(problem, blocking)
-    if not blocking.uses_descriptors:
-        is_ragged = problem.gathering and problem.depth % blocking.depth
+    if problem.gathering and not blocking.uses_descriptors:
+        is_ragged = problem.depth % blocking.depth
         return loaded * _ADDRESSING[problem.gathering] * (_RAGGED_TAPS if is_ragged else 1)
     # Each step of a gathered depth works out a box's corner, which small tiles cannot hide.
     copying = _COPYING * (1.7 if problem.gathering == 2 and blocking.area < 16384 else 1)
+    moving = loaded * (copying if blocking.uses_descriptors else _ADDRESSING[0])
     outside = max(-problem.rows % blocking.rows, -problem.columns % blocking.columns)
     filled = outside * blocking.depth * problem.element_bytes / _STEP_BYTES
-    return loaded * copying + filled * _FILLING_WITH_ZEROS / blocks_a_unit
+    is_noticed = blocking.uses_descriptors or blocking.area >= 16384
+    return moving + is_noticed * filled * _FILLING_WITH_ZEROS / blocks_a_unit
 
 
 def _soft_maximum(*times: float) -> float:

@@ -81,6 +81,8 @@ class Panel:
     cut: Cut
     offset: int = 0
     boxes: dict[Factor | Store, Box] = field(default_factory=dict)
+    shifts: dict[Part, Index] = field(default_factory=dict)
+    """Unless its shift is positive, such a part of the depth has its excess before its start."""
 
     @property
     def columns(self) -> int:
@@ -203,18 +205,29 @@ class Feeding:
         return None if is_worse else cut
 
     def _box_factors(self, panel: Panel) -> bool:
-        cut = panel.cut
-        ragged = {axis for part in cut.depth if not part.is_even for axis in part.axes}
         for factor, layout in zip(self.factors, self.layouts, strict=True):
             assert factor.operand.strided is not None
             strides = factor.operand.strided.strides
-            found = find_box(layout, factor.place, strides, cut.of(factor), self.batch)
-            # Past the end of an axis that shares its coordinate, a box holds data, not zeros.
-            mixed = (limit.position for limit in layout.limits if limit.position.atom is None)
-            if found is None or any(not ragged.isdisjoint(position.axes) for position in mixed):
+            found = find_box(layout, factor.place, strides, panel.cut.of(factor), self.batch)
+            if found is None:
                 return False
             panel.boxes[factor] = found
-        return True
+        return all(self._hide_excess(panel, part) for part in panel.cut.depth if not part.is_even)
+
+    def _hide_excess(self, panel: Panel, part: Part) -> bool:
+        """Whether the positions by which tiles exceed a part of the depth can all load zeros.
+
+        Where a tap shifts the part, data lies past one of its ends, and might not be finite.
+        """
+        limits = [limit for layout in self.layouts for limit in layout.limits]
+        mixed = [n for n in limits if n.position.atom is None and n.position.axes & {*part.axes}]
+        if len(mixed) != 1 or len(part.axes) != 1:
+            return not mixed
+        shift, length = mixed[0].position - Index.of(part.axes[0]), mixed[0].size
+        if not (isinstance(length, int) and isinstance(part.size, int) and length <= part.size + 1):
+            return False
+        panel.shifts[part] = shift
+        return shift.axes.isdisjoint(self._spec.terms.depth)
 
     def _is_awkward(self, cut: Cut) -> bool:
         """Whether boxes of several dims would be slower than plain loads and stores."""

@@ -15,7 +15,7 @@ from hipdnn_providers.compiler.tensors import Anchor, anchor, materialize, reduc
 from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.blocking import choose_blocking
 from hipdnn_providers.gpu.contraction.costs import microseconds
-from hipdnn_providers.gpu.contraction.descriptors import best_box
+from hipdnn_providers.gpu.contraction.descriptors import best_box, has_copy_engine
 from hipdnn_providers.gpu.contraction.direct import total_of_shares
 from hipdnn_providers.gpu.contraction.feeding import Product
 from hipdnn_providers.gpu.contraction.layouts import (
@@ -35,8 +35,10 @@ from hipdnn_providers.gpu.source import VECTOR_BYTES
 # Below this many products, a kernel that repacks costs more than slow loads do.
 _LEAST_WORK_TO_REPACK = 2**24
 _LEAST_REUSE_TO_REPACK = 32
+_LEAST_REUSE_TO_ALIGN = 2048
 _MOST_SHARES_A_THREAD = 128
-_LEAST_GAIN_TO_TURN = 1.1
+_LEAST_WORK_FOR_BOXES = 2**30
+_LEAST_GAIN_TO_TURN = 1.08
 # Where each element of both operands is used more often, they are computed once, not in each load.
 _MOST_REUSE_FOR_PROLOGUE = 256
 
@@ -116,11 +118,18 @@ class Planner:
         if self.lacks_matrix_units and position == 1 and volume(self.side(1)) >= 32:
             width = layout.width(self.side(1))
         if width == layout.full_width:
-            return False
+            return self._is_worth_aligning(position) and self.switch(knob.PRODUCT_REPACK, True)
         # Half a vector loads well enough, but not through a descriptor.
         least = _LEAST_REUSE_TO_REPACK * (32 if width * 2 == layout.full_width else 1)
         pays = self.work >= _LEAST_WORK_TO_REPACK and self.reuse(position) >= least
         return self.switch(knob.PRODUCT_REPACK, pays)
+
+    def _is_worth_aligning(self, position: int) -> bool:
+        """Of two large matrices whose lines along the depth straddle sectors, the smaller is."""
+        both_straddle = all(self._lines(each) == Lines(True, True) for each in (0, 1))
+        own, other = self.reuse(position), self.reuse(1 - position)
+        is_large = own >= _LEAST_REUSE_TO_ALIGN and other >= _LEAST_REUSE_TO_ALIGN // 8
+        return self.kind == "matmul" and both_straddle and is_large and own >= other
 
     @property
     def takes_prologues(self) -> bool:
@@ -226,6 +235,10 @@ class Planner:
         if nearest[0] < nearest[1]:
             return True
         upright = self._problem(0, has_prologue=False)
+        if self.extents:
+            # As rows, the boxes of an image would pass through registers.
+            has_boxes = has_copy_engine(self.target) and self.work >= _LEAST_WORK_FOR_BOXES
+            return has_boxes and upright.gathering == 1 and upright.columns >= 128
         first = choose_blocking(upright, self.target, self.knobs)
         turned = self._turned(upright)
         return turned < microseconds(upright, first, self.target) / _LEAST_GAIN_TO_TURN
@@ -233,7 +246,7 @@ class Planner:
     def _turned(self, upright: Problem) -> float:
         """The time with the first operand along the columns, if that allows tiles of a new kind."""
         side, layout = self.side(0), self.layout(0)
-        if not (side and self.side(1) and layout) or self.extents:
+        if not (side and self.side(1) and layout):
             return math.inf
         turned = replace(upright, rows=upright.columns, columns=upright.rows)
         turned = replace(turned, lines=upright.lines[::-1], best_feed="resident")

@@ -227,9 +227,16 @@ class _Writer:
             each = source.integer(ceil_div(tile_count(depth), spec.share.size))
             first = source.assign(f"{fixed[0].position} * {each}", "first")
             bounds = [first, f"tl.minimum({first} + {each}, {steps})"]
+        leads = {part: self._lead(part, corner) for part in self._panels[0].shifts}
         with walks.loop(source, *bounds) as step:
             digits = walks.unravel(source, step, [*extents, *(part.tiles for part in even)])
-            yield {part: part.start(source, n) for part, n in zip(depth, digits, strict=True)}
+            starts = {part: part.start(source, n) for part, n in zip(depth, digits, strict=True)}
+            yield starts | {p: source.assign(f"{starts[p]} - {leads[p]}", "start") for p in leads}
+
+    def _lead(self, part: Part, corner: Tile) -> str:
+        shift = corner.value(index_value(self._panels[0].shifts[part]))
+        excess = self._source.integer(part.tiles * part.pitch - part.size)
+        return self._source.assign(f"tl.where({shift} > 0, 0, {excess})", "lead")
 
     def _values(self) -> list[Value]:
         """A prologue's values, all of which are spelled exactly."""
