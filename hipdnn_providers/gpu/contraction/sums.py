@@ -154,7 +154,10 @@ def _guarded(values: list[Value], guard: Value) -> list[Value]:
 def element(
     operand: Operand, place: Placement, limits: Iterable[Limit] = ()
 ) -> tuple[Value, Value]:
-    """An operand at a place, loading nothing outside the limits; and where it is inside them."""
+    """An operand at a place, and where that is inside the limits.
+
+    Outside them nothing is loaded, but for elements that are the same at every place.
+    """
     guard = guard_of([*place.limits, *limits])
     value = substitute(operand.value, dict(zip(operand.axes, place.coordinates, strict=True)))
     return _guarded([value], guard)[0], guard
