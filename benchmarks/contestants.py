@@ -141,7 +141,7 @@ CONTESTANTS: dict[str, Contestant] = {
     OURS: ours,
     "eager": eager,
     "cudnn": cudnn_graph,
+    OURS_IN_TORCH: functools.partial(compiled, backend="hipdnn", options={"strict": True}),
     "inductor": compiled,
     "autotune": functools.partial(compiled, mode="max-autotune-no-cudagraphs"),
-    OURS_IN_TORCH: functools.partial(compiled, backend="hipdnn", options={"strict": True}),
 }

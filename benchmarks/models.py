@@ -95,7 +95,7 @@ def make_step(run: Any, model: nn.Module, x: torch.Tensor, row: Row, dtype: torc
     return step
 
 
-def prepare(machine: Machine, row: Row, label: str) -> Measure:
+def prepare(machine: Machine, row: Row, label: str, is_warm: bool) -> Measure:
     torch.manual_seed(0)
     network = NETWORKS[row.network]
     model = network.make_model(machine.device).train(row.is_training)
@@ -123,6 +123,8 @@ def prepare(machine: Machine, row: Row, label: str) -> Measure:
         timing.check(result, {name: expected[name]}, error + min(error, 0.15) + 1e-3)
         for name, error in eager_errors.items()
     )
+    if is_warm:
+        return facts.copy
     if reports:
         plans = [plan.report() for report in reports for plan in report.plans]
         facts["kernels"] = sum(len(plan["launches"]) for plan in plans)
@@ -180,9 +182,9 @@ def main() -> int:
     share = max(cores // min(arguments.workers or cores, len(entries)), 1)
     for variable in timing.COMPILER_LIMITS:
         os.environ.setdefault(variable, str(share))
-    jobs = [functools.partial(prepare, machine, row, label) for row, label in entries]
 
-    def run_all() -> Iterator[tuple[Row, str, Facts]]:
+    def run_all(is_warm: bool) -> Iterator[tuple[Row, str, Facts]]:
+        jobs = [functools.partial(prepare, machine, *entry, is_warm) for entry in entries]
         prepared_by, end = options.deadlines(arguments, 0.7 * len(jobs))
         with Pool(
             jobs, machine.start, machine.tidy, arguments.workers, shares_workers=False
@@ -197,7 +199,7 @@ def main() -> int:
     rows: dict[str, Facts] = {}
     recorded: Facts = {"benchmark": "models", "device": arguments.device}
     for is_warm in (False, True) if arguments.warm_start else (False,):
-        for row, label, facts in run_all():
+        for row, label, facts in run_all(is_warm):
             kept = rows.setdefault(row.name, {"name": row.name, "entries": {}})["entries"]
             if is_warm:
                 kept[label]["warm_start_seconds"] = facts.get("first_call_seconds")
