@@ -16,7 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
-from hipdnn_frontend.pytorch import nodes, rewrites
+from hipdnn_frontend.pytorch import nodes, rewrites, saving
 from hipdnn_frontend.pytorch.decompositions import decompositions
 from hipdnn_frontend.pytorch.options import Options
 from hipdnn_frontend.pytorch.program import Program
@@ -48,7 +48,8 @@ def backend(
 
 
 def _split_forward_and_backward(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
-    rewrites.narrow_pooling_indices(joint.graph)
+    saving.gate_before_unpooling(joint.graph)
+    saving.narrow_pooling_indices(joint.graph)
     return min_cut_rematerialization_partition(joint, *arguments, **keywords)
 
 

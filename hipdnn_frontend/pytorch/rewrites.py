@@ -1,6 +1,5 @@
 """Changes to a graph, before it is partitioned, that let its regions be larger."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -15,10 +14,6 @@ from hipdnn_frontend.pytorch.lowering.attention import FORWARDS
 from hipdnn_frontend.pytorch.nodes import aten, fake, insert
 
 _ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
-_POOLING_GRADIENTS = (
-    aten.max_pool2d_with_indices_backward.default,
-    aten.max_pool3d_with_indices_backward.default,
-)
 
 
 def keep_attention_fused(module: fx.GraphModule) -> None:
@@ -45,18 +40,6 @@ def keep_attention_fused(module: fx.GraphModule) -> None:
             for user in users:
                 user.replace_input_with(node, as_traced)
     module.recompile()
-
-
-def narrow_pooling_indices(joint: fx.Graph) -> None:
-    """Passes max pooling's indices to its gradient through int32, which is then what is saved."""
-    for node in nodes.calls(joint, *_POOLING_GRADIENTS):
-        x, index = (node.all_input_nodes[position] for position in (1, -1))
-        if not nodes.is_symbolic(fake(x)) and math.prod(fake(x).shape[-3:]) < 2**31:
-            narrow = insert(node, aten._to_copy.default, index, dtype=torch.int32)
-            index.append(narrow)
-            wide = insert(node, aten._to_copy.default, narrow, dtype=torch.int64)
-            wide.meta["partitioner_tag"] = "must_be_in_backward"
-            node.replace_input_with(index, wide)
 
 
 def copy_graph(original: fx.Graph) -> fx.Graph:

@@ -222,6 +222,25 @@ def test_max_pooling_saves_narrow_indices():
     assert len(plan.report()["nodes"]) <= 2
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_relu_under_max_pooling_is_not_saved(layout):
+    layers = nn.Conv2d(3, 4, 3), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1), nn.Conv2d(4, 5, 1)
+    model = nn.Sequential(*layers).to(DEVICE, torch.float64, memory_format=layout)
+    # Some windows then hold only zeros.
+    model[0].bias.data.fill_(-0.5)
+    x = random(2, 3, 11, 12, dtype=torch.float64).contiguous(memory_format=layout)
+    forward, backward = check(model, x.requires_grad_())
+    assert (2, 4, 9, 10) not in [tensor.dims for tensor in forward.plans[0].outputs]
+    assert len(forward.plans) == len(backward.plans) == 1
+
+
+def test_pooled_results_may_be_changed_before_the_backward_pass():
+    x = random(2, 3, 6, 6, grad=True)
+    model = nn.Sequential(nn.ReLU(), nn.MaxPool2d(2))
+    ours, eager = (torch.autograd.grad(f(x).mul_(2).sum(), x) for f in (compiled(model)[0], model))
+    assert_same(ours, eager)
+
+
 def test_a_backward_pass_frees_saved_tensors_as_it_goes(monkeypatch):
     monkeypatch.setattr(releasing, "LEAST_BYTES", 1)
     layers = (each for _ in range(8) for each in (nn.Linear(16, 16), nn.Tanh()))
