@@ -22,6 +22,7 @@ from hipdnn_providers.compiler.kernel import (
 from hipdnn_providers.compiler.lowering import lower
 from hipdnn_providers.compiler.lowering.context import Program
 from hipdnn_providers.compiler.machine import Machine
+from hipdnn_providers.compiler.overwriting import with_copies
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def schedule(graph: GraphSpec, machine: Machine) -> Schedule:
     steps = fuse(program, machine)
     loaded = {source for step in steps for source in step.sources}
     kernels = (_StepWriter(program, step, loaded).kernel() for step in steps)
-    return Schedule(tuple(kernels), program.guards)
+    return Schedule(with_copies(graph, kernels), program.guards)
 
 
 class _StepWriter:

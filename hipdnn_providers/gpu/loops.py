@@ -24,6 +24,7 @@ from hipdnn_providers.compiler.kernel import (
     with_values,
 )
 from hipdnn_providers.compiler.moments import expand_moments
+from hipdnn_providers.compiler.overwriting import overwritten_loads
 from hipdnn_providers.gpu.frame import Frame, Sweep, anything, is_load
 from hipdnn_providers.gpu.knobs import TILING_KNOBS
 from hipdnn_providers.gpu.positions import Span
@@ -127,7 +128,15 @@ class _Writer:
         tile.prepare(work, anything)
         for piece in [*pieces, frame.edges] if frame.edges else pieces:
             piece.store([store for store in stores if store in self._per_point])
-        tile.store([store for store in stores if store not in self._per_point])
+        self._store_rows(tile, [store for store in stores if store not in self._per_point])
+
+    def _store_rows(self, tile: Tile, stores: list[Store], condition: str | None = None) -> None:
+        if self._tiling.across.segment and any(map(overwritten_loads, stores)):
+            # Each column of a row stores its results, so all must have loaded what those replace.
+            for store in stores:
+                tile.value(store.value)
+            tile.source.line("tl.debug_barrier()")
+        tile.store(stores, condition)
 
     def _looped_rows(self) -> Draft:
         frame = self._frame("looped_rows")
@@ -146,7 +155,7 @@ class _Writer:
             self._store_pass(sweep)
         if frame.edges:
             frame.edges.store(self._per_point)
-        tile.store(self._per_row)
+        self._store_rows(tile, self._per_row)
         return self._draft(frame, [frame.tile_count("across")], "rows in a loop")
 
     def _stage_stores(self, folds: list[Value]) -> list[Store]:
@@ -187,7 +196,7 @@ class _Writer:
         self._combine(frame, tile, values_of(stores), earlier, shares)
         if self._late:
             self._store_pass(sweep)
-        tile.store(self._per_row, "(tl.program_id(1) == 0)")
+        self._store_rows(tile, self._per_row, "(tl.program_id(1) == 0)")
         return [*drafts, self._draft(frame, grid, "shares combined", Accesses(stores))]
 
     def _share_stage(self, stage: int, shares: Axis, earlier: dict[Value, Value]) -> Draft:

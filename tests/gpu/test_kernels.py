@@ -128,3 +128,10 @@ def test_a_split_fold_may_read_what_the_stores_do_not():
     name = "random/799-large-pointwise-batchnorm-norm-reduction-resample-block_scale-extension"
     for draft in drafts(find_case(name).graph()):
         assert compile_program(draft.program, Target.named("sm_90")).kernel
+
+
+def test_a_bundles_columns_all_load_a_running_statistic_before_any_replaces_it():
+    (draft,) = drafts(find_case("batchnorm/in_place-64x2048x7x7-bfloat16").graph())
+    accesses = re.findall(r"(ld|st)\.global|(bar)\.sync", assembly(draft, "sm_90"))
+    after_last_load = "".join(map("".join, accesses)).rpartition("ld")[2]
+    assert after_last_load.startswith("bar") and after_last_load.endswith("st")

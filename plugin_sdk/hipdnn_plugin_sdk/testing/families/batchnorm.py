@@ -109,6 +109,15 @@ def in_place(sketch: Sketch, dims: Dims) -> None:
         sketch.share(getattr(node, f"next_{name}"), getattr(node, f"prev_{name}"))
 
 
+def in_place_and_read(sketch: Sketch, dims: Dims) -> None:
+    """Every point reads a running mean that is replaced meanwhile."""
+    x = sketch.tensor("x", dims)
+    node = add_training(sketch, x, running=True)
+    assert node.next_running_mean and node.prev_running_mean
+    sketch.share(node.next_running_mean, node.prev_running_mean)
+    sketch.result(sketch.apply("SUB", node.y, node.next_running_mean))
+
+
 def override(sketch: Sketch) -> None:
     x = sketch.tensor("x", (6, 4, 5, 9))
     y = sketch.result(add_training(sketch, x, saved=True, running=True).y)
@@ -149,4 +158,8 @@ def cases() -> Iterator[Case]:
     )
     yield from (case(one_nan), case(short_statistics), case(in_place, (4, 3, 5, 5)))
     yield case(in_place, (32, 8, 40, 41), layout="last", size=Size.MEDIUM)
+    yield case(in_place, (64, 2048, 7, 7), io=DataType.BFLOAT16, size=Size.MEDIUM)
+    yield case(in_place_and_read, (4, 3, 5, 5))
+    for layout in LAYOUTS[:2]:
+        yield case(in_place_and_read, (32, 8, 40, 41), layout=layout, size=Size.MEDIUM)
     yield from (case(override, layout=layout) for layout in LAYOUTS[:2])
