@@ -100,8 +100,7 @@ class LoopKernel:
         return list(postorder(values_of(self.stores)))
 
     def rewritten(self, change: Callable[[Value], Value]) -> "LoopKernel":
-        values = rewrite(values_of(self.stores), change)
-        return replace(self, stores=_storing(self.stores, values))
+        return replace(self, stores=rewritten(self.stores, change))
 
 
 @dataclass(frozen=True)
@@ -239,6 +238,10 @@ def values_of(stores: Iterable[Store]) -> list[Value]:
 
 def _storing(stores: Sequence[Store], values: Sequence[Value]) -> tuple[Store, ...]:
     return tuple(replace(store, value=value) for store, value in zip(stores, values, strict=True))
+
+
+def rewritten(stores: Sequence[Store], change: Callable[[Value], Value]) -> tuple[Store, ...]:
+    return _storing(stores, rewrite(values_of(stores), change))
 
 
 def with_values(stores: Sequence[Store], replacements: Mapping[Value, Value]) -> tuple[Store, ...]:

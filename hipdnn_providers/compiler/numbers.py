@@ -52,6 +52,33 @@ def convert(value: Value, data_type: DataType) -> Value:
     return cast(value, data_type)
 
 
+def rounded_once(value: Value) -> Value:
+    """A 16-bit float that is clamped and rounded again, without its first rounding.
+
+    Rounding keeps the order, so the result is the same if the type holds the bounds.
+    """
+    if value.op != "cast" or value.data_type not in (DataType.HALF, DataType.BFLOAT16):
+        return value
+    bounds, inner = [], value.args[0]
+    while inner.op in ("min", "max") and _is_short_constant(inner.args[1]):
+        bounds.append((inner.op, inner.args[1]))
+        inner = inner.args[0]
+    rounded = unwiden(inner)
+    if not bounds or rounded.op != "cast" or rounded.data_type is not value.data_type:
+        return value
+    (exact,) = rounded.args
+    if exact.data_type is not FLOAT or inner.data_type is not FLOAT:
+        return value
+    for op, bound in reversed(bounds):
+        exact = apply(op, exact, bound)
+    return cast(exact, value.data_type)
+
+
+def _is_short_constant(value: Value) -> bool:
+    """Whether both 16-bit floats hold it."""
+    return value.op == "const" and abs(value.attr) <= 16 and value.attr % 0.125 == 0
+
+
 def _round_to_integer(value: Value, data_type: DataType) -> Value:
     info = TYPES[data_type]
     whole = apply("rint", value)

@@ -18,10 +18,12 @@ from hipdnn_providers.compiler.kernel import (
     Store,
     accumulator,
     fold,
+    rewritten,
 )
 from hipdnn_providers.compiler.lowering import lower
 from hipdnn_providers.compiler.lowering.context import Program
 from hipdnn_providers.compiler.machine import Machine
+from hipdnn_providers.compiler.numbers import rounded_once
 from hipdnn_providers.compiler.overwriting import with_copies
 
 
@@ -103,4 +105,4 @@ class _StepWriter:
             position = domain.position(member)
             axes = axes_in(position)
             stores += [Store(each, dot(position, each.strides), value, axes) for each in buffers]
-        return tuple(stores)
+        return rewritten(stores, rounded_once)

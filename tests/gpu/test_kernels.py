@@ -135,3 +135,13 @@ def test_a_bundles_columns_all_load_a_running_statistic_before_any_replaces_it()
     accesses = re.findall(r"(ld|st)\.global|(bar)\.sync", assembly(draft, "sm_90"))
     after_last_load = "".join(map("".join, accesses)).rpartition("ld")[2]
     assert after_last_load.startswith("bar") and after_last_load.endswith("st")
+
+
+@pytest.mark.parametrize(("high", "roundings"), [(None, 1), (6.0, 1), (0.3, 2)])
+def test_a_clamped_half_float_is_rounded_once_if_it_holds_the_bounds(high, roundings):
+    sketch = Sketch(DataType.HALF)
+    x = sketch.tensor("x", (64, 64))
+    square = sketch.apply("MUL", x, x, out_0=sketch.virtual(DataType.HALF))
+    sketch.result(sketch.apply("RELU_FWD", square, relu_upper_clip=high))
+    (draft,) = drafts(sketch.graph())
+    assert draft.program.text.count(".to(tl.float16)") == roundings

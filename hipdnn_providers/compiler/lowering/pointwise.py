@@ -94,6 +94,8 @@ def _relu(node: Pointwise, x: Value) -> Value:
         y = apply("max", x, low)
     if node.relu_upper_clip is None:
         return y
+    if not slope and node.relu_upper_clip >= low:
+        return apply("min", y, node.relu_upper_clip)
     return where(x > low, apply("min", x, node.relu_upper_clip), y)
 
 
