@@ -44,12 +44,22 @@ def convert(value: Value, data_type: DataType) -> Value:
     if info.kind == "boolean":
         return value.differs(0)
     if info.kind == "float":
-        return cast(value if info.bits >= 32 else cast(value, FLOAT), data_type)
+        return cast(value if info.bits >= 32 else _on_the_way_down(value), data_type)
     if is_float(value.data_type):
         value = _round_to_integer(value, INT64 if data_type is INT64 else INT32)
     if info.bits < TYPES[value.data_type].bits:
         value = cast(clamp(value, info.lowest, info.largest), INT32)
     return cast(value, data_type)
+
+
+def _on_the_way_down(value: Value) -> Value:
+    """As a FLOAT. A DOUBLE is rounded to odd, so that rounding it again errs no further."""
+    nearest = cast(value, FLOAT)
+    if unwiden(value).data_type is not DOUBLE:
+        return nearest
+    bits, exact, near = bitcast(nearest, INT32), abs(value), abs(cast(nearest, DOUBLE))
+    towards_zero = where(near > exact, bits - 1, bits)
+    return bitcast(where((near > exact) | (near < exact), towards_zero | 1, bits), FLOAT)
 
 
 def rounded_once(value: Value) -> Value:

@@ -1,10 +1,15 @@
-"""Outputs in place whose input many points read, as a running statistic is."""
+"""Copies of the inputs that an output in place would replace while they are still needed.
 
+A plan does not know which buffers will be shared, so it allows for all that may be.
+"""
+
+import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from hipdnn_backend.model import BatchnormBackward, GraphSpec
 from hipdnn_providers.compiler.folds import kept
+from hipdnn_providers.compiler.fusion import Step
 from hipdnn_providers.compiler.index import Axis
 from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import (
@@ -16,6 +21,47 @@ from hipdnn_providers.compiler.kernel import (
     values_of,
     with_values,
 )
+from hipdnn_providers.compiler.lowering.context import Program
+
+
+def _spared(graph: GraphSpec) -> set[int]:
+    """A gradient is a multiple of this statistic, but may not be written over it."""
+    backward = (node for node in graph.nodes if isinstance(node, BatchnormBackward))
+    return {node.inv_variance.uid for node in backward if node.inv_variance}
+
+
+def read_too_late(graph: GraphSpec, program: Program, steps: Sequence[Step]) -> set[int]:
+    """The uids of the inputs that a step reads after an earlier one may have replaced them."""
+    last_read = {source: place for place, step in enumerate(steps) for source in step.sources}
+    written = {member: place for place, step in enumerate(steps) for member in step.members}
+    suspects = [
+        (source.attr.uid, buffer.uid)
+        for source, outputs in program.overwritable.items()
+        for output in outputs
+        if written[output] < last_read.get(source, 0)
+        for buffer in program.outputs[output]
+    ]
+    if not suspects:
+        return set()
+    readers: dict[int, set[int]] = collections.defaultdict(set)
+    writers: dict[int | None, int] = {}
+    for place, node in enumerate(graph.nodes):
+        writers |= {tensor.uid: place for tensor in node.output_tensors}
+        for tensor in node.input_tensors:
+            readers[tensor.uid].add(place)
+
+    def follows_all(place: int, nodes: set[int]) -> bool:
+        if max(nodes) > place:
+            return False
+        found, pending, first = {place}, [place], min(nodes)
+        while pending:
+            earlier = {writers.get(t.uid, -1) for t in graph.nodes[pending.pop()].input_tensors}
+            pending += (new := [each for each in earlier - found if each >= first])
+            found.update(new)
+        return nodes <= found
+
+    found = {uid for uid, output in suspects if follows_all(writers[output], readers[uid])}
+    return found - _spared(graph)
 
 
 def overwritten_loads(store: Store) -> list[Value]:
@@ -32,9 +78,7 @@ def overwritten_loads(store: Store) -> list[Value]:
 
 def with_copies(graph: GraphSpec, kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:
     """Each kernel, after copies of what one task may replace while others still need it."""
-    # A gradient is a multiple of this statistic, but may not be written over it.
-    backward = (node for node in graph.nodes if isinstance(node, BatchnormBackward))
-    spared = {node.inv_variance.uid for node in backward if node.inv_variance}
+    spared = _spared(graph)
     return tuple(each for kernel in kernels for each in _after_copies(kernel, spared))
 
 

@@ -1,5 +1,6 @@
 """Lowering: each operation, once, in terms of Values."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 from hipdnn_backend.model import GraphSpec
@@ -23,13 +24,13 @@ from hipdnn_providers.compiler.lowering.context import Lowering, Program
 from hipdnn_providers.compiler.machine import Machine
 
 
-def lower(graph: GraphSpec, machine: Machine) -> Program:
-    lowering = Lowering(graph, machine, {})
+def lower(graph: GraphSpec, machine: Machine, copied: Container[int] = ()) -> Program:
+    lowering = Lowering(graph, machine, {}, copied)
     lowering.lower_nodes()
     guards = lowering.guards
     if lowering.equalities:
         # The first pass's guards stay: they are what makes the second one's sizes right.
-        lowering = Lowering(graph, machine, _solve(lowering.equalities))
+        lowering = Lowering(graph, machine, _solve(lowering.equalities), copied)
         lowering.lower_nodes()
         guards = lowering.guards | guards
     return replace(

@@ -1,7 +1,7 @@
 """The state of lowering a graph, and its result."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -30,7 +30,7 @@ from hipdnn_providers.compiler.kernel import Buffer, Operand
 from hipdnn_providers.compiler.lowering.packing import packed_output
 from hipdnn_providers.compiler.machine import Machine
 from hipdnn_providers.compiler.numbers import convert
-from hipdnn_providers.compiler.tensors import broadcast_to, copy, reshape, with_rank
+from hipdnn_providers.compiler.tensors import broadcast_to, copy, materialize, reshape, with_rank
 
 RuleT = TypeVar("RuleT", bound=Callable[[Any, "Lowering"], None])
 
@@ -96,15 +96,18 @@ class Lowering:
 
     With override shapes, sizes are symbols. `known` maps a dim to what it must equal, so that
     sizes which are equal also look it; `equalities` collects the pairs that this pass finds.
+    The inputs whose uids are in `copied` are read through a copy.
     """
 
-    def __init__(self, graph: GraphSpec, machine: Machine, known: Mapping[Size, Size]) -> None:
+    def __init__(
+        self, graph: GraphSpec, machine: Machine, known: Mapping[Size, Size], copied: Container[int]
+    ) -> None:
         self.graph = graph
         self.machine = machine
         self.program = Program()
         self.equalities: list[tuple[Size, Size]] = []
         self.guards: dict[Size, str] = {}
-        self._known = known
+        self._known, self._copied = known, copied
         self._values: dict[int, Value] = {}
         self._position = 0
 
@@ -187,6 +190,10 @@ class Lowering:
         buffer = self.buffer(tensor)
         value = make("input", (), tensor.data_type, buffer.shape, buffer)
         self.program.orders[value] = axis_order(tensor.strides)
+        if tensor.uid in self._copied:
+            kept = materialize(value, self.program.orders[value])
+            self.program.orders[kept] = self.program.orders[value]
+            return kept
         # Main loops read whole elements, so a packed input must be something they can be given.
         return copy(value) if TYPES[tensor.data_type].bits < 8 else value
 

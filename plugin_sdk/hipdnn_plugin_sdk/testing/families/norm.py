@@ -148,6 +148,13 @@ def in_place_backward(sketch: Sketch, dims: Dims) -> None:
     sketch.share(sketch.result(add_layernorm_backward(sketch, dy, x), "dx"), dy)
 
 
+def in_place_backward_of_a_result(sketch: Sketch, dims: Dims) -> None:
+    """The parameters' gradients need dy, and also an x that is computed beside dx."""
+    x = sketch.result(add_layernorm(sketch, sketch.tensor("x", dims)))
+    dy = sketch.tensor("dy", dims)
+    sketch.share(sketch.result(add_rmsnorm_backward(sketch, dy, x), "dx"), dy)
+
+
 def override(sketch: Sketch) -> None:
     x = sketch.tensor("x", (4, 9, 24))
     y = sketch.result(add_rmsnorm(sketch, add_layernorm(sketch, x)))
@@ -173,5 +180,6 @@ def cases() -> Iterator[Case]:
     yield case(layernorm_backward, (3, 17), saved=False)
     yield case(layernorm_backward, (3, 17), saved=False, epsilon=True)
     yield from (case(one_nan), case(override))
+    yield from (case(in_place_backward_of_a_result, dims) for dims in ((64, 24), (2, 9001)))
     for draw_rows in (far_from_zero, in_place, in_place_backward):
         yield from (case(draw_rows, (5, 33)), case(draw_rows, (40, 20_011), size=Size.MEDIUM))

@@ -127,6 +127,25 @@ def in_place(sketch: Sketch, dims: Dims) -> None:
     sketch.share(sketch.result(sketch.apply("ADD", sketch.apply("TANH_FWD", x), x)), x)
 
 
+def in_place_and_widened(sketch: Sketch) -> None:
+    """A larger tensor needs what lies between the input and the output that replaces it."""
+    x = sketch.tensor("x", (5, 13))
+    between = sketch.apply("TANH_FWD", x)
+    y = sketch.result(sketch.apply("NEG", between))
+    sketch.share(y, x)
+    stack = sketch.apply("ADD", y, sketch.tensor("stack", (3, 5, 13)))
+    sketch.result(sketch.apply("MUL", stack, between), "z")
+
+
+def just_past_a_tie(sketch: Sketch, narrow: DataType) -> None:
+    """Rounded to FLOAT first, these would be ties."""
+    step = 2.0 ** -TYPES[narrow].mantissa_bits
+    ties, nudge = np.array([1 + step / 2, 1 + 3 * step / 2]), np.array([1, -1]) * 2.0**-40
+    x = sketch.tensor("x", (2, 2), values=[ties + nudge, -ties - nudge])
+    rounded = sketch.apply("IDENTITY", x, out_0=sketch.virtual(narrow))
+    sketch.result(sketch.apply("SUB", sketch.apply("ABS", rounded), 1 + step), expected=0)
+
+
 def override(sketch: Sketch) -> None:
     x, bias = sketch.tensor("x", (6, 8, 33)), sketch.tensor("bias", (1, 8, 1))
     y = sketch.result(sketch.apply("RELU_FWD", sketch.apply("ADD", x, bias)))
@@ -184,6 +203,9 @@ def cases() -> Iterator[Case]:
     yield case(integer_division, io=DataType.INT32)
     yield case(exact_int64, io=DataType.INT64)
     yield case(in_place, (5, 13), size=Size.QUICK)
+    yield case(in_place_and_widened)
+    for narrow in (*FLOATS[1:], DataType.FP8_E4M3):
+        yield case(just_past_a_tie, narrow, io=DataType.DOUBLE)
     yield case(in_place, (517, 1031), io=DataType.HALF, size=Size.MEDIUM)
     yield from (
         case(override, layout=layout, size=quick_if(layout == "dense")) for layout in LAYOUTS[:2]
