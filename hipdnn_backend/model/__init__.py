@@ -60,6 +60,7 @@ from hipdnn_backend.model.operations.pointwise import Pointwise
 from hipdnn_backend.model.operations.reduction import Reduction
 from hipdnn_backend.model.operations.resample import Resample, ResampleBwd, ResampleFwd
 from hipdnn_backend.model.operations.windows import Window
+from hipdnn_backend.model.sharing import live_nodes, replaceable_inputs
 from hipdnn_backend.model.tensor import (
     Dims,
     TensorSpec,
@@ -136,5 +137,7 @@ __all__ = [
     "dense_strides",
     "from_wire_form",
     "is_float",
+    "live_nodes",
+    "replaceable_inputs",
     "to_wire_form",
 ]

@@ -36,6 +36,8 @@ class Field:
     """A required list or string is not empty, and a required enum is not NOT_SET."""
     default: Any
     """The value while unset."""
+    becomes: str = ""
+    """The output port that may be written over this input port, element by element."""
 
     @property
     def wire_type(self) -> str:
@@ -100,9 +102,11 @@ class Expected:
         return cls(tensor.dims if dims is None else dims, axis_order(tensor.strides))
 
 
-def reads(attribute: str = "", *, wire: str = "", default: Any = dataclasses.MISSING) -> Any:
+def reads(
+    attribute: str = "", *, wire: str = "", default: Any = dataclasses.MISSING, becomes: str = ""
+) -> Any:
     """An input port. See `operation` for `attribute`; `wire` overrides the schema's field name."""
-    return _field("input", attribute, wire, default)
+    return _field("input", attribute, wire, default, becomes=becomes)
 
 
 def writes(attribute: str = "", *, wire: str = "", default: Any = dataclasses.MISSING) -> Any:
@@ -120,9 +124,11 @@ def setting(
     return _field("setting", attribute, wire, default, trailing)
 
 
-def _field(role: Role, attribute: str, wire: str, default: Any, trailing: bool = False) -> Any:
+def _field(
+    role: Role, attribute: str, wire: str, default: Any, trailing: bool = False, becomes: str = ""
+) -> Any:
     metadata = {"role": role, "attribute": attribute, "wire": wire, "trailing": trailing}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata={**metadata, "becomes": becomes})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -339,6 +345,5 @@ def _describe(field: "dataclasses.Field[Any]", attributes: str) -> Field:
     else:
         attribute = attributes.format(given or field.name.upper())
     wire = field.metadata["wire"] or field.name + ("" if role == "setting" else "_tensor_uid")
-    return Field(
-        field.name, wire, f"HIPDNN_ATTR_{attribute}", role, element, is_list, presence, default
-    )
+    attribute, becomes = f"HIPDNN_ATTR_{attribute}", field.metadata["becomes"]
+    return Field(field.name, wire, attribute, role, element, is_list, presence, default, becomes)

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from hipdnn_backend.model import Dims
+from hipdnn_backend.model import Dims, live_nodes, replaceable_inputs
 from hipdnn_backend.model.tensor import DEFAULT_ALIGNMENT
 from hipdnn_frontend import CompiledGraph, FrontendError, Handle, Tensor, create_handle
 from hipdnn_frontend.pytorch import hints, nodes
 from hipdnn_frontend.pytorch.builder import Builder
-from hipdnn_frontend.pytorch.in_place import Sharing
 from hipdnn_frontend.pytorch.lowering import lower
 from hipdnn_frontend.pytorch.nodes import fake
 from hipdnn_frontend.pytorch.options import Options
@@ -133,9 +132,9 @@ class Region:
         for node in self._part.updates:
             position = self._inputs.index(nodes.parent(node))
             updates[position] = _export(values[node.args[1]], layouts[position].strides)
-        sharing, copies = Sharing(builder), []
+        in_place, copies = _in_place(builder, updates) if updates else (), []
         for position, tensor in updates.items():
-            if sharing.allows(tensor, position):
+            if position in in_place:
                 places[tensor.set_alignment(layouts[position].alignment)] = position
             else:
                 allocate(tensor, fake(self._inputs[position]), layouts[position].strides)
@@ -177,6 +176,19 @@ class Region:
             return builder.graph.compile(handle, engine=engine)
         knobs = {"tf32": "all" if len(allowed) > 1 else allowed[0]}
         return builder.graph.compile(handle, engine=_GPU_ENGINE, knobs=knobs)
+
+
+def _in_place(builder: Builder, updates: Mapping[int, Tensor]) -> set[int]:
+    """The positions of the inputs that their new values may be written over."""
+    spec = builder.graph.to_spec()
+    read = {tensor.uid for node in live_nodes(spec) for tensor in node.input_tensors}
+    replaceable, found = replaceable_inputs(spec), set(updates)
+    # Several tensors describe an input that is read through different views.
+    for tensor, position in builder.inputs.items():
+        is_read = position in updates and tensor.has_uid() and tensor.get_uid() in read
+        if is_read and tensor.get_uid() not in replaceable.get(updates[position].get_uid(), ()):
+            found.discard(position)
+    return found
 
 
 def _export(value: Value, strides: Dims) -> Tensor:

@@ -1,6 +1,7 @@
 """Turning a tensor's Value into the expression of one of its elements."""
 
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import TypeAlias
 
 from hipdnn_backend.model import TYPES, DataType
@@ -106,7 +107,7 @@ def _range_checks(general: Coordinates, picked: Coordinates, shape: Shape) -> li
 def as_bytes(buffer: Buffer) -> Buffer:
     """The memory of a packed tensor."""
     count = TYPES[buffer.data_type].byte_size(buffer.extent)
-    return Buffer(buffer.name, DataType.UINT8, (count,), (1,), buffer.uid, buffer.alignment)
+    return replace(buffer, data_type=DataType.UINT8, shape=(count,), strides=(1,))
 
 
 def load_element(buffer: Buffer, coordinates: Coordinates, guard: Value) -> Value:

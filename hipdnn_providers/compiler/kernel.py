@@ -43,6 +43,9 @@ class Buffer:
     uid: int | None = None
     alignment: int = WORKSPACE_ALIGNMENT
     is_ragged: bool = False
+    is_input: bool = False
+    replaces: frozenset[int] = frozenset()
+    """The uids of the inputs whose memory this output may share."""
 
     @property
     def element_bytes(self) -> int:

@@ -24,7 +24,7 @@ from hipdnn_providers.compiler.lowering import lower
 from hipdnn_providers.compiler.lowering.context import Program
 from hipdnn_providers.compiler.machine import Machine
 from hipdnn_providers.compiler.numbers import rounded_once
-from hipdnn_providers.compiler.overwriting import read_too_late, with_copies
+from hipdnn_providers.compiler.overwriting import after_copies, read_too_late
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,13 @@ def schedule(graph: GraphSpec, machine: Machine) -> Schedule:
     while True:
         program = lower(graph, machine, copied)
         steps = fuse(program, machine)
-        if not (endangered := read_too_late(graph, program, steps)):
+        if not (endangered := read_too_late(program, steps)):
             break
         copied |= endangered
     loaded = {source for step in steps for source in step.sources}
-    kernels = (_StepWriter(program, step, loaded).kernel() for step in steps)
-    return Schedule(with_copies(graph, kernels), program.guards)
+    written = (_StepWriter(program, step, loaded).kernel() for step in steps)
+    kernels = tuple(each for kernel in written for each in after_copies(kernel))
+    return Schedule(kernels, program.guards)
 
 
 class _StepWriter:

@@ -37,7 +37,7 @@ def _per_channel(node: Operation, x: TensorSpec, *ports: str) -> Expected:
     compute_attribute="BATCHNORM_INF_COMP_TYPE_EXT",
 )
 class BatchnormInference(Operation):
-    x: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
     mean: TensorSpec = reads()
     inv_variance: TensorSpec = reads()
     scale: TensorSpec = reads()
@@ -58,7 +58,7 @@ class BatchnormInference(Operation):
     compute_attribute="BATCHNORM_INF_VAR_COMP_TYPE_EXT",
 )
 class BatchnormInferenceVariance(Operation):
-    x: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
     mean: TensorSpec = reads()
     variance: TensorSpec = reads()
     scale: TensorSpec = reads()
@@ -83,13 +83,13 @@ class BatchnormInferenceVariance(Operation):
 class Batchnorm(Operation):
     """Training: normalises by the batch's own statistics."""
 
-    x: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
     scale: TensorSpec = reads()
     bias: TensorSpec = reads()
     epsilon: TensorSpec = reads()
     peer_stats: tuple[TensorSpec, ...] = reads(wire=_PEER_STATS, default=())
-    prev_running_mean: TensorSpec | None = reads(default=None)
-    prev_running_variance: TensorSpec | None = reads(default=None)
+    prev_running_mean: TensorSpec | None = reads(default=None, becomes="next_running_mean")
+    prev_running_variance: TensorSpec | None = reads(default=None, becomes="next_running_variance")
     momentum: TensorSpec | None = reads(default=None)
     y: TensorSpec = writes()
     mean: TensorSpec | None = writes(default=None)
@@ -135,8 +135,8 @@ class Batchnorm(Operation):
 class BatchnormBackward(Operation):
     """Without saved statistics it recomputes them, with DEFAULT_EPSILON."""
 
-    dy: TensorSpec = reads()
-    x: TensorSpec = reads()
+    dy: TensorSpec = reads(becomes="dx")
+    x: TensorSpec = reads(becomes="dx")
     mean: TensorSpec | None = reads(default=None)
     inv_variance: TensorSpec | None = reads(default=None)
     scale: TensorSpec = reads()

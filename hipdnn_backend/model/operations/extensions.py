@@ -190,20 +190,20 @@ class _Elementwise(Extension):
 
 @extension("cos")
 class Cos(_Elementwise):
-    x: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
 
 
 @extension("pow")
 class Pow(_Elementwise):
     """C's `pow`, always in floating point."""
 
-    x: TensorSpec = reads()
-    exponent: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
+    exponent: TensorSpec = reads(becomes="y")
 
 
 @extension("mod")
 class Mod(_Elementwise):
     """C's `fmod`: the result has the sign of x. Exact for integers, where x mod 0 is 0."""
 
-    x: TensorSpec = reads()
-    divisor: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
+    divisor: TensorSpec = reads(becomes="y")

@@ -58,7 +58,7 @@ def _statistics(x: TensorSpec, scale: TensorSpec, axes: Dims) -> Expected:
     json=JsonLayout(integer_enums=True),
 )
 class Layernorm(Operation):
-    x: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
     scale: TensorSpec = reads()
     bias: TensorSpec = reads()
     epsilon: TensorSpec = reads()
@@ -93,8 +93,8 @@ class Layernorm(Operation):
 class LayernormBackward(Operation):
     """Without saved statistics it recomputes them, with `epsilon` or DEFAULT_EPSILON."""
 
-    dy: TensorSpec = reads()
-    x: TensorSpec = reads()
+    dy: TensorSpec = reads(becomes="dx")
+    x: TensorSpec = reads(becomes="dx")
     scale: TensorSpec = reads()
     mean: TensorSpec | None = reads(default=None)
     inv_variance: TensorSpec | None = reads(default=None)
@@ -130,7 +130,7 @@ class LayernormBackward(Operation):
     json=JsonLayout(writes_null=False),
 )
 class RMSNorm(Operation):
-    x: TensorSpec = reads()
+    x: TensorSpec = reads(becomes="y")
     scale: TensorSpec = reads()
     epsilon: TensorSpec = reads()
     y: TensorSpec = writes()
@@ -160,8 +160,8 @@ class RMSNorm(Operation):
     json=JsonLayout(writes_null=False),
 )
 class RMSNormBackward(Operation):
-    dy: TensorSpec = reads()
-    x: TensorSpec = reads()
+    dy: TensorSpec = reads(becomes="dx")
+    x: TensorSpec = reads(becomes="dx")
     scale: TensorSpec = reads()
     inv_rms: TensorSpec = reads()
     dx: TensorSpec = writes()

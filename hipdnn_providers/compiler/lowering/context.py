@@ -14,6 +14,7 @@ from hipdnn_backend.model import (
     TensorSpec,
     axis_order,
     is_float,
+    replaceable_inputs,
 )
 from hipdnn_plugin_sdk.launch import Guard
 from hipdnn_plugin_sdk.sizes import Size, Symbol, apply, declared
@@ -51,6 +52,7 @@ def lowers(*kinds: type[Operation]) -> Callable[[RuleT], RuleT]:
 class Program:
     """A graph as tensor Values."""
 
+    inputs: dict[int, Value] = field(default_factory=dict)
     outputs: dict[Value, list[Buffer]] = field(default_factory=dict)
     tensors: dict[Value, str] = field(default_factory=dict)
     """The values that are tensors of the graph, with their names."""
@@ -58,10 +60,18 @@ class Program:
     """The axis order in memory that the graph declares for a value."""
     origins: dict[Value, int] = field(default_factory=dict)
     """The position of the node that made each value."""
-    overwritable: dict[Value, list[Value]] = field(default_factory=dict)
-    """The inputs that the caller may share with an output, and those outputs."""
     guards: tuple[Guard, ...] = ()
     _workspace: dict[Value, Buffer] = field(default_factory=dict)
+
+    @functools.cached_property
+    def overwritable(self) -> dict[Value, list[Value]]:
+        """The inputs that the caller may share with an output, and those outputs."""
+        pairs: dict[Value, list[Value]] = {}
+        for output, buffers in self.outputs.items():
+            for uid in (uid for buffer in buffers for uid in sorted(buffer.replaces)):
+                if uid in self.inputs:
+                    pairs.setdefault(self.inputs[uid], []).append(output)
+        return pairs
 
     def order(self, value: Value) -> Dims | None:
         """The axis order in memory that something asks of a value, outermost first."""
@@ -108,6 +118,7 @@ class Lowering:
         self.equalities: list[tuple[Size, Size]] = []
         self.guards: dict[Size, str] = {}
         self._known, self._copied = known, copied
+        self._replaceable = replaceable_inputs(graph)
         self._values: dict[int, Value] = {}
         self._position = 0
 
@@ -170,7 +181,11 @@ class Lowering:
             dims = tuple(self.fixed(size, what) for size in dims)
             strides = tuple(self.fixed(stride, what) for stride in strides)
         steps = tuple(0 if size == 1 else step for size, step in zip(dims, strides, strict=True))
-        return Buffer(tensor.name, tensor.data_type, dims, steps, tensor.uid, tensor.alignment)
+        return Buffer(
+            *(tensor.name, tensor.data_type, dims, steps, tensor.uid, tensor.alignment),
+            is_input=tensor.uid not in self.graph.producers,
+            replaces=self._replaceable.get(tensor.uid, frozenset()),
+        )
 
     def stored(self, tensor: TensorSpec) -> Value:
         """A tensor in its own type."""
@@ -189,6 +204,7 @@ class Lowering:
             return reshape(make("scalar", (), tensor.data_type, attr=tensor), tensor.dims)
         buffer = self.buffer(tensor)
         value = make("input", (), tensor.data_type, buffer.shape, buffer)
+        self.program.inputs[tensor.uid] = value
         self.program.orders[value] = axis_order(tensor.strides)
         if tensor.uid in self._copied:
             kept = materialize(value, self.program.orders[value])

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from hipdnn_backend.model import DataType, Dims, TensorSpec, is_float
+from hipdnn_backend.model import DataType, Dims, TensorSpec, is_float, replaceable_inputs
 from hipdnn_backend.model.operation import broadcasts_to
 from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Sketch
 
@@ -115,3 +115,15 @@ class Grower:
             self.vary()
             is_free = tensor.uid not in read and is_float(tensor.data_type)
             sketch.result(tensor, f"y{position}", sketch.io if is_free else tensor.data_type)
+        self._share_buffers()
+
+    def _share_buffers(self) -> None:
+        """Write most of the outputs that may be in place over an input."""
+        graph = self.sketch.graph().validated()
+        for uid, replaceable in replaceable_inputs(graph).items():
+            output = graph.tensors[uid]
+            free = sorted(replaceable.difference(self.sketch.in_place.values()))
+            sources = [graph.tensors[each] for each in free]
+            aligned = [source for source in sources if source.alignment >= output.alignment]
+            if aligned and self.chance(0.75):
+                self.sketch.share(output, self.pick(aligned))
