@@ -70,7 +70,7 @@ def rounded_once(value: Value) -> Value:
     if value.op != "cast" or value.data_type not in (DataType.HALF, DataType.BFLOAT16):
         return value
     bounds, inner = [], value.args[0]
-    while inner.op in ("min", "max") and _is_short_constant(inner.args[1]):
+    while inner.op in ("min", "max") and _holds(value.data_type, inner.args[1]):
         bounds.append((inner.op, inner.args[1]))
         inner = inner.args[0]
     rounded = unwiden(inner)
@@ -84,9 +84,14 @@ def rounded_once(value: Value) -> Value:
     return cast(exact, value.data_type)
 
 
-def _is_short_constant(value: Value) -> bool:
-    """Whether both 16-bit floats hold it."""
-    return value.op == "const" and abs(value.attr) <= 16 and value.attr % 0.125 == 0
+def _holds(data_type: DataType, value: Value) -> bool:
+    """Whether it is a constant of the type. `arrays.round_to` would cost a build NumPy's import."""
+    if value.op != "const":
+        return False
+    info, size = TYPES[data_type], abs(value.attr)
+    exponent = max(math.frexp(size)[1] - 1, 1 - info.exponent_bias)
+    is_on_grid = size <= info.largest and size % 2.0 ** (exponent - info.mantissa_bits) == 0
+    return is_on_grid or math.isinf(size)
 
 
 def _round_to_integer(value: Value, data_type: DataType) -> Value:

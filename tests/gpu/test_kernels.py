@@ -1,6 +1,8 @@
 """How many kernels a graph becomes, and how many a changing size compiles."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -145,3 +147,8 @@ def test_a_clamped_half_float_is_rounded_once_if_it_holds_the_bounds(high, round
     sketch.result(sketch.apply("RELU_FWD", square, relu_upper_clip=high))
     (draft,) = drafts(sketch.graph())
     assert draft.program.text.count(".to(tl.float16)") == roundings
+
+
+def test_the_compiler_does_not_import_numpy():
+    script = "import sys, hipdnn_providers.gpu.toolchain; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-P", "-c", script], text=True) == "False\n"
