@@ -180,7 +180,7 @@ class _Writer:
     ) -> Value:
         """Load an element unless it was already, giving 0 outside the limits."""
         value, guard = element(operand, place, limits)
-        if value.op != "load" or not value.axes:
+        if value.op != "load" or value.args[0] is not guard:
             return value if guard is always() else where(guard, widen(value), 0)
         if value not in tile.names:
             tile.names[value] = tile.padded_load(value)

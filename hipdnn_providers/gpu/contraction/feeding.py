@@ -3,11 +3,12 @@
 import itertools
 import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from hipdnn_backend.devices import Target
 from hipdnn_plugin_sdk import Knobs
 from hipdnn_plugin_sdk.launch import MAX_TENSOR_MAPS
-from hipdnn_plugin_sdk.sizes import declared
+from hipdnn_plugin_sdk.sizes import Size, declared
 from hipdnn_providers.compiler.index import Axis, Index
 from hipdnn_providers.compiler.ir import Value, postorder
 from hipdnn_providers.compiler.kernel import AnchorKernel, Operand, Store, values_of
@@ -87,6 +88,11 @@ class Panel:
     @property
     def columns(self) -> int:
         return math.prod(part.length for part in self.cut.columns)
+
+
+class _Shift(NamedTuple):
+    shift: Index
+    length: Size
 
 
 def _panels(cut: Cut, widths: tuple[int, ...]) -> list[Panel]:
@@ -212,22 +218,29 @@ class Feeding:
             if found is None:
                 return False
             panel.boxes[factor] = found
-        return all(self._hide_excess(panel, part) for part in panel.cut.depth if not part.is_even)
+        shifts = {part: self._shifts(part) for part in panel.cut.depth if not part.is_even}
+        panel.shifts = {part: found[0].shift for part, found in shifts.items() if found}
+        return all(self._hides_excess(part, found) for part, found in shifts.items())
 
-    def _hide_excess(self, panel: Panel, part: Part) -> bool:
+    def _shifts(self, part: Part) -> list[_Shift]:
+        """The limits in which something else, such as a tap, is added to the part's position."""
+        limits = (limit for layout in self.layouts for limit in layout.limits)
+        return [
+            _Shift(limit.position - Index.of(part.axes[0]), limit.size)
+            for limit in limits
+            if limit.position.atom is None and limit.position.axes & {*part.axes}
+        ]
+
+    def _hides_excess(self, part: Part, shifts: list[_Shift]) -> bool:
         """Whether the positions by which tiles exceed a part of the depth can all load zeros.
 
         Where a tap shifts the part, data lies past one of its ends, and might not be finite.
         """
-        limits = [limit for layout in self.layouts for limit in layout.limits]
-        mixed = [n for n in limits if n.position.atom is None and n.position.axes & {*part.axes}]
-        if len(mixed) != 1 or len(part.axes) != 1:
-            return not mixed
-        shift, length = mixed[0].position - Index.of(part.axes[0]), mixed[0].size
-        if not (isinstance(length, int) and isinstance(part.size, int) and length <= part.size + 1):
-            return False
-        panel.shifts[part] = shift
-        return shift.axes.isdisjoint(self._spec.terms.depth)
+        if len(shifts) != 1 or len(part.axes) != 1:
+            return not shifts
+        ((shift, length),) = shifts
+        fits = isinstance(length, int) and isinstance(part.size, int) and length <= part.size + 1
+        return fits and shift.axes.isdisjoint(self._spec.terms.depth)
 
     def _is_awkward(self, cut: Cut) -> bool:
         """Whether boxes of several dims would be slower than plain loads and stores."""
