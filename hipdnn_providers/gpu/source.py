@@ -102,6 +102,14 @@ class Source:
     _helpers: dict[str, None] = field(default_factory=dict)
     _labels: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def starts_early(self) -> bool:
+        return bool(self.knobs[EARLY_LAUNCH.name]) and compute_capability(self.target) >= 90
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [argument for _, argument in self._parameters if isinstance(argument, Buffer)]
+
     def fresh(self, hint: str) -> str:
         self._counts[hint] = self._counts.get(hint, -1) + 1
         return f"{hint}_{self._counts[hint]}"
@@ -220,24 +228,27 @@ class Source:
         nodes: tuple[int, ...],
         strategy: str,
         bytes_moved: int,
+        opening: Sequence[str] = (),
         releases_early: bool = True,
         options: Mapping[str, int] | None = None,
     ) -> Draft:
-        """If it `releases_early`, the next kernel's blocks may take their places at once."""
-        starts_early = bool(self.knobs[EARLY_LAUNCH.name]) and compute_capability(self.target) >= 90
-        opening = ["    tl.extra.cuda.gdc_wait()"]
-        opening += ["    tl.extra.cuda.gdc_launch_dependents()"] if releases_early else []
+        """If it `releases_early`, the next kernel's blocks may take their places at once.
+
+        An `opening` ends with the wait for the kernel before, and replaces the plain one.
+        """
+        first = [*(opening or ["tl.extra.cuda.gdc_wait()"])]
+        first += ["tl.extra.cuda.gdc_launch_dependents()"] if releases_early else []
         parameters = tuple(parameter for parameter, _ in self._parameters)
         names = textwrap.wrap(", ".join(parameter.name for parameter in parameters), 96)
         head = ["@triton.jit", f"def {self.name}(", *(f"    {part}" for part in names), "):"]
-        body = [*(opening if starts_early else []), *self._lines, ""]
+        body = [*(f"    {line}" for line in first if self.starts_early), *self._lines, ""]
         text = "\n\n".join([_IMPORTS, *self._helpers, "\n".join(head + body)])
         x, y, z = (*grid, 1, 1)[:3]
         return Draft(
             Program(self.name, text, parameters, warps, stages, tuple((options or {}).items())),
             tuple(argument for _, argument in self._parameters),
             (x, y, z),
-            starts_early,
+            self.starts_early,
             LaunchReport(nodes, strategy, bytes_moved, self._labelled(text)),
         )
 

@@ -1,6 +1,7 @@
 """Linking drafts into a launch list, with their kernels from the cache or newly compiled."""
 
 import hashlib
+import inspect
 from collections.abc import Iterable, Iterator
 
 from hipdnn_backend import cache
@@ -21,7 +22,7 @@ from hipdnn_plugin_sdk.launch import (
 from hipdnn_plugin_sdk.sizes import declared, product
 from hipdnn_providers.compiler.kernel import Buffer
 from hipdnn_providers.compiler.memory import MemoryPlan
-from hipdnn_providers.gpu import compiling
+from hipdnn_providers.gpu import assembly, compiling
 from hipdnn_providers.gpu.compiling import Binary
 from hipdnn_providers.gpu.emit import DraftPlan
 from hipdnn_providers.gpu.engine import triton_stamp
@@ -78,9 +79,14 @@ def _scratch(draft: Draft, binary: Binary) -> Buffer | Argument:
     return Buffer("scratch", DataType.UINT8, (count,), (1,)) if count else NULL
 
 
+def _recipe_digest() -> bytes:
+    """Of the code that turns a kernel's text into its binary."""
+    texts = (inspect.getsource(module).encode() for module in (compiling, assembly))
+    return hashlib.sha256(b"".join(texts)).digest()
+
+
 def _binaries(programs: list[Program], target: Target) -> dict[Program, Binary]:
-    with open(compiling.__file__, "rb") as recipe:
-        versions = (triton_stamp(), hashlib.sha256(recipe.read()).digest(), target.arch)
+    versions = (triton_stamp(), _recipe_digest(), target.arch)
     keys = {program: cache.make_key(program, *versions) for program in programs}
     found = {}
     for program, key in keys.items():

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 
 from hipdnn_backend.devices import Target
 from hipdnn_providers.compiler.parallel import compile_all, core_count
+from hipdnn_providers.gpu.assembly import edit_stages
 from hipdnn_providers.gpu.compiling import Binary, compile_binary, triton_settings
 from hipdnn_providers.gpu.source import Parameter, Program
 
@@ -97,6 +98,9 @@ class _Worker:
 
 def serve() -> None:
     """A worker's whole life."""
+    from triton import knobs
+
+    knobs.runtime.add_stages_inspection_hook = edit_stages
     with os.fdopen(os.dup(1), "wb") as replies:
         # Triton prints some of its diagnostics.
         os.dup2(2, 1)

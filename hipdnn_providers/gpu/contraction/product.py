@@ -17,6 +17,7 @@ from hipdnn_providers.gpu.contraction import matrix_units, walks
 from hipdnn_providers.gpu.contraction.feeding import Factor, Feeding, Panel, Product
 from hipdnn_providers.gpu.contraction.sums import Limit, element, guard_of, placed_stores, total
 from hipdnn_providers.gpu.contraction.walks import ROWS_TOGETHER, Part, Walk, tile_count
+from hipdnn_providers.gpu.early import head_start
 from hipdnn_providers.gpu.positions import Span, arange
 from hipdnn_providers.gpu.source import Draft, Source
 from hipdnn_providers.gpu.tile import Tile, precise_values
@@ -77,6 +78,7 @@ class _Writer:
             [blocks],
             blocking.warps,
             stages=blocking.stages,
+            opening=head_start(source, blocks),
             releases_early=self._feeding.releases_early(declared(blocks)),
             options={"enable_reflect_ftz": True} if self._may_flush_subnormals() else None,
             nodes=self._kernel.nodes,
