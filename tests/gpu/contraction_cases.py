@@ -182,6 +182,7 @@ CASES = {
     "matmul_wide": functools.partial(matmul, 136, 584, 72, transposed="", epilogue=True),
     "matmul_odd": functools.partial(matmul, 37, 29, 51, transposed="a", types=(HALF, HALF)),
     "matmul_row_major": functools.partial(matmul, 256, 256, 128, transposed=""),
+    "matmul_long_steps": functools.partial(matmul, 600, 392, 1000, transposed="", epilogue=True),
     "matmul_float32": functools.partial(matmul, 70, 40, 100, types=(FLOAT, FLOAT)),
     "matmul_batched": functools.partial(matmul, 33, 40, 48, batches=((2, 6), (1, 2))),
     "matmul_shared_weights": functools.partial(matmul, 19, 64, 64, batches=((5,), (1,))),

@@ -14,6 +14,7 @@ from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.contraction.costs import (
     LINE_BYTES,
     blocks_at_once,
+    is_one_wave,
     microseconds,
     shared_bytes,
 )
@@ -29,6 +30,7 @@ MOST_PADDING = 1.15
 # Through this much, a whole tile goes from the matrix units' layout to that of memory.
 _CONVERSION_BYTES = 32768
 _LEAST_DEPTH_TO_SPLIT = 1024
+_MOST_DEPTH_FOR_LONG_STEPS = 2048
 
 
 class _Given(NamedTuple):
@@ -94,15 +96,21 @@ def _tile_choices(problem: Problem, target: Target, given: _Given) -> Iterator[B
             yield Blocking(rows, columns, depth, warps, 2)
 
 
-def _panelled_tiles(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
+def _boxed_tiles(problem: Problem, target: Target, given: _Given) -> Iterator[Blocking]:
+    """The tiles that are worth having only with descriptors, and with the depth in one share."""
     is_plain = problem.element_bytes == 2 and not (problem.is_paired or problem.has_prologue)
-    is_split = max(problem.shares, given.shares) > 1
-    if problem.takes_panels and is_plain and has_copy_engine(target) and not is_split:
-        is_large = problem.rows >= _PANEL_ROWS and problem.depth >= 256
-        for columns in PANELS:
-            if given.columns == columns or (is_large and not any(given[:2])):
-                rows, warps = min(given.rows or _PANEL_ROWS, _PANEL_ROWS), given.warps or 8
-                yield Blocking(rows, columns, given.depth or 64, warps, 2)
+    if not (is_plain and has_copy_engine(target)) or max(problem.shares, given.shares) > 1:
+        return
+    # A lone block waits about 0.2 µs at each step, however little that multiplies.
+    long_steps = Blocking(64, 64, 128, 4, 2)
+    fits = min(problem.rows, problem.columns) >= 64 and problem.depth <= _MOST_DEPTH_FOR_LONG_STEPS
+    if fits and not any(given[:4]) and is_one_wave(problem, long_steps, target):
+        yield long_steps
+    is_large = problem.rows >= _PANEL_ROWS and problem.depth >= 256
+    for columns in PANELS if problem.takes_panels else ():
+        if given.columns == columns or (is_large and not any(given[:2])):
+            rows, warps = min(given.rows or _PANEL_ROWS, _PANEL_ROWS), given.warps or 8
+            yield Blocking(rows, columns, given.depth or 64, warps, 2)
 
 
 def _share_counts(problem: Problem, blocking: Blocking, target: Target) -> set[int]:
@@ -120,10 +128,11 @@ def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) 
     feeds = feeds[:2] if blocking.shares > 1 or len(blocking.panels) > 1 else feeds
     if given.feed != "auto":
         return [feed for feed in feeds if feed == given.feed] or feeds[-1:]
-    # A tensor map's first use has a latency of its own, which small kernels notice.
+    # Setting boxes up has a cost of its own, which a few small steps do not repay.
     steps = blocking.tiles(problem) * ceil_div(problem.depth, blocking.depth)
     is_large = steps * blocking.area >= target.compute_units * 2**17
-    pays = blocking.rows >= 64 and (is_large or any(n.straddle_sectors for n in problem.lines))
+    straddles = any(each.straddle_sectors for each in problem.lines)
+    pays = blocking.rows >= 64 and (is_large or straddles or is_one_wave(problem, blocking, target))
     # The copy engine moves short lines slowly.
     line_bytes = min(blocking.depth, problem.depth) * problem.element_bytes
     is_wide = line_bytes >= LINE_BYTES and blocking.columns >= 64
@@ -133,30 +142,39 @@ def _feeds(problem: Problem, blocking: Blocking, target: Target, given: _Given) 
     return feeds if pays and is_wide and is_snug and not is_one_step else feeds[:1]
 
 
+def _shares_ragged_strip(problem: Problem, blocking: Blocking, target: Target) -> bool:
+    """Whether many blocks load one small operand in part sectors, which L1 serves far better."""
+    line_bytes = problem.columns * problem.element_bytes
+    is_ragged = line_bytes % 32 == 16 and not problem.lines[1].are_along_depth
+    is_small = problem.columns <= 32 and problem.depth <= 256 and not problem.gathering
+    return is_ragged and is_small and blocking.tiles(problem) >= 2 * target.compute_units
+
+
 def _stage_counts(problem: Problem, blocking: Blocking, feed: Feed, target: Target) -> range:
     if target.kind == "hip":
         return range(2, 3)
     if feed == "pointers":
         is_sliver = problem.depth * problem.element_bytes <= 64 and problem.depth <= blocking.depth
-        return range(1, 2) if is_sliver else range(2, 6)
+        is_unpipelined = is_sliver or _shares_ragged_strip(problem, blocking, target)
+        return range(1, 2) if is_unpipelined else range(2, 6)
     if problem.gathering == 2 and blocking.shares > 1:
         return range(4, 6)
     return range(3 if feed == "resident" or len(blocking.panels) > 1 else 2, 6)
 
 
 def _choices(problem: Problem, target: Target, given: _Given) -> list[Blocking]:
-    panelled = [
+    boxed = [
         choice
-        for tile in _panelled_tiles(problem, target, given)
+        for tile in _boxed_tiles(problem, target, given)
         for choice in _pipelines(problem, tile, target, given)
         if choice.uses_descriptors
     ]
     if given.columns in PANELS:
-        if panelled:
-            return panelled
+        if boxed:
+            return boxed
         given = given._replace(columns=PANELS[given.columns][0])
     settled = problem.shares or (given.shares if problem.can_split else 1)
-    return panelled + [
+    return boxed + [
         choice
         for tile in _tile_choices(problem, target, given)
         for shares in ([settled] if settled else _share_counts(problem, tile, target))

@@ -38,6 +38,7 @@ _STRADDLING = {"pointers": 2.39, "descriptors": 1.64}
 _SHORT_LINES = 1.29
 _RAGGED_TAPS = 1.69
 _PANELS = 1.32
+_ONE_WAVE_OF_BOXES = 0.9
 # Blocks that start early take whatever room is free, so some units get one more than their share.
 _CROWDING = 0.33
 
@@ -58,6 +59,13 @@ def blocks_at_once(problem: Problem, blocking: Blocking, target: Target) -> int:
     registers = sums + threads * (32 if blocking.uses_descriptors else 48)
     shared = shared_bytes(problem, blocking, target)
     return max(1, min(REGISTERS_A_UNIT // registers, target.shared_bytes // shared))
+
+
+def is_one_wave(problem: Problem, blocking: Blocking, target: Target) -> bool:
+    """Whether each block has a unit to itself, for a long run over 16-bit matrices as they lie."""
+    is_plain = not (problem.gathering or problem.has_prologue or problem.is_uneven)
+    is_alone = blocking.shares == 1 and blocking.tiles(problem) <= target.compute_units
+    return is_plain and is_alone and problem.element_bytes == 2 and problem.depth >= 512
 
 
 def _multiplying(problem: Problem, blocking: Blocking, target: Target) -> float:
@@ -133,6 +141,8 @@ def microseconds(problem: Problem, blocking: Blocking, target: Target) -> float:
     throughput = _BLOCK_LATENCY + most * (steps * step + storing)
     memory = problem.byte_count / _BYTES_A_UNIT / units
     total = 0.9 * _soft_maximum(latency, throughput, memory) + 0.1 * throughput
+    if blocking.uses_descriptors and is_one_wave(problem, blocking, target):
+        total *= _ONE_WAVE_OF_BOXES
     if is_split:
         partial_bytes = problem.count * problem.rows * problem.columns * blocking.shares * 4
         total += _SECOND_KERNEL + _PARTIAL_MEGABYTE * partial_bytes / 1e6
