@@ -2,6 +2,7 @@
 
 import argparse
 
+from hipdnn_backend.descriptors import LAST_RESORT
 from hipdnn_frontend.cli.loading import Job
 from hipdnn_frontend.cli.output import byte_size, say, write_file
 from hipdnn_frontend.errors import FrontendError
@@ -10,6 +11,11 @@ from hipdnn_frontend.errors import FrontendError
 def main(options: argparse.Namespace) -> int:
     job = Job(options)
     run = job.compile()
+    if run.engine_name == LAST_RESORT and options.engine is None:
+        raise FrontendError(
+            f"only {LAST_RESORT} would run this graph on {job.device.target.arch}, and its plan "
+            "holds no kernels; name it with --engine to save that anyway"
+        )
     try:
         content = run.to_binary()
     except FrontendError as error:

@@ -240,6 +240,15 @@ def test_explain_and_compile_need_no_gpu(command):
     assert "saved plan is refused" in printed and "ran on cpu" in printed
 
 
+def test_compile_saves_no_reference_plan_unasked(command, monkeypatch):
+    monkeypatch.setattr("hipdnn_providers.gpu.engine.triton_stamp", lambda: None)
+    arguments = ("compile", saved(fused()), "--target", "gfx942", "-o", "plan")
+    printed = command(*arguments, status=2)
+    assert "pyhipdnn[amd]" in printed and "--engine" in printed
+    assert not Path("plan").exists()
+    assert REFERENCE in command(*arguments, "--engine", REFERENCE)
+
+
 @pytest.fixture
 def small_probes(monkeypatch):
     for kind in ("cpu", "cuda", "hip"):
