@@ -29,3 +29,6 @@ class LauncherBase:
 
     def _launch(self, arrays: Sequence[Any], workspace: object, stream: int | None, /) -> None:
         """Checks an array for each slot strictly. Raises on failure."""
+
+def identities(items: tuple[object, ...], /) -> bytes:
+    """The items' ids as one key. For a model's weights, `map(id, ...)` outlasts the launch."""

@@ -6,6 +6,7 @@
 #include "slot.h"
 
 #include <pyhipdnn.h>
+#include <string.h>
 
 typedef struct {
     PyObject base;
@@ -428,6 +429,22 @@ static PyObject *module_view_capsule(PyObject *Py_UNUSED(module), PyObject *caps
     return array_view_read_capsule(capsule, &view) ? NULL : array_view_to_tuple(&view);
 }
 
+static PyObject *module_identities(PyObject *Py_UNUSED(module), PyObject *items)
+{
+    Py_ssize_t count = PyTuple_Size(items);
+    if (count < 0)
+        return NULL;
+    PyObject *result = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof items);
+    if (!result)
+        return NULL;
+    char *next = PyBytes_AsString(result);
+    for (Py_ssize_t position = 0; position < count; position++, next += sizeof items) {
+        PyObject *item = PyTuple_GetItem(items, position);
+        memcpy(next, &item, sizeof item);
+    }
+    return result;
+}
+
 #define FAST_METHOD(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
 /* hipdnn_frontend/_launcher.pyi documents these. */
@@ -439,6 +456,7 @@ static PyMethodDef launcher_methods[] = {
 
 static PyMethodDef module_functions[] = {
     {"view", module_view, METH_O, NULL},
+    {"identities", module_identities, METH_O, NULL},
     {"view_capsule", module_view_capsule, METH_O, NULL},
     {0},
 };

@@ -16,6 +16,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
+from hipdnn_frontend._launcher import identities
 from hipdnn_frontend.pytorch import nodes, rewrites, saving
 from hipdnn_frontend.pytorch.decompositions import decompositions
 from hipdnn_frontend.pytorch.options import Options
@@ -94,7 +95,7 @@ class CompiledAten:
         key: list[Any] = [_sizes(arguments[position]) for position in self._symbolic]
         if self._weights is not None:
             # Dynamo reuses a graph for every instance of a module's class.
-            key += map(id, self._weights(arguments))
+            key.append(identities(self._weights(arguments)))
         program = self._programs.get(tuple(key))
         return program.run(arguments) if program else self._first_run(tuple(key), arguments)
 
