@@ -17,29 +17,32 @@ _PRODUCTS = (aten.convolution_backward.default, aten.mm.default, aten.bmm.defaul
 
 
 def borders(graph: fx.Graph) -> set[fx.Node]:
-    """The nodes that start a region: each time that the freed bytes have doubled."""
+    """The nodes that start a region: each time that one has freed what there was room for."""
     saved = _saved_bytes(graph)
     last_readers = _last_readers(graph)
     freed_after = dict.fromkeys(graph.nodes, 0)
     for node, byte_count in saved.items():
         freed_after[last_readers.get(node, node)] += byte_count
-    found, freed = set(), 0
-    wanted = max(LEAST_BYTES, sum(saved.values()) // _FIRST_SHARE)
+    gradients = set(graph.output_node().all_input_nodes)
+    found, freed, kept = set(), 0, 0
+    wanted = least = max(LEAST_BYTES, sum(saved.values()) // _FIRST_SHARE)
     for node in graph.nodes:
         if node.target in _PRODUCTS and freed >= wanted:
             found.add(node)
-            wanted = 2 * freed
+            wanted = freed + max(least, freed - kept)
         freed += freed_after[node]
+        kept += _byte_count(node) if node in gradients else 0
     return found
+
+
+def _byte_count(node: fx.Node) -> int:
+    return sum(each.nbytes for each in nodes.tensors_of(node) if not nodes.is_symbolic(each))
 
 
 def _saved_bytes(graph: fx.Graph) -> dict[fx.Node, int]:
     """AOTAutograd's "primals" are weights and inputs, which their owners keep alive."""
-    return {
-        node: sum(each.nbytes for each in nodes.tensors_of(node) if not nodes.is_symbolic(each))
-        for node in graph.find_nodes(op="placeholder")
-        if not node.name.startswith("primals")
-    }
+    placeholders = graph.find_nodes(op="placeholder")
+    return {node: _byte_count(node) for node in placeholders if not node.name.startswith("primals")}
 
 
 def _last_readers(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
