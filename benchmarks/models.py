@@ -2,9 +2,9 @@
 
 Inference is frozen and channels-last, in bfloat16 on a GPU and float32 on the CPU. A training step
 is forward and backward under autocast, then SGD. At batch 1 ours, like Inductor's reduce-overhead
-mode, launches CUDA graphs. Device time is that of a captured CUDA graph; wall
-time is that of calls made back to back. Peak memory includes the weights. Each entry compiles in a
-process of its own, side by side, so use --workers 1 for first calls that nothing disturbs; they
+mode, launches CUDA graphs. Device time is that of a captured CUDA graph; wall time is that of the
+quickest burst of calls made back to back. Peak memory includes the weights. Each entry compiles in
+a process of its own, side by side, so use --workers 1 for first calls that nothing disturbs; they
 are cold only if the caches are empty.
 """
 
@@ -12,7 +12,6 @@ import functools
 import math
 import os
 import re
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -31,7 +30,7 @@ from benchmarks.timing import Machine
 
 PEERS = ["eager", "inductor", "reduce-overhead", "unfrozen", "unguarded"]
 """The last two are ours: without freezing, and without Dynamo's checks of each module."""
-_BURST_MICROSECONDS = 50_000
+_BURST_MICROSECONDS, _BURSTS = 50_000, 15
 
 Step = Callable[[], dict[str, torch.Tensor]]
 
@@ -151,8 +150,9 @@ def measure(machine: Machine, step: Step, facts: Facts, row: Row, label: str) ->
     torch.cuda.reset_peak_memory_stats()
     # Long bursts let the host's caches warm, and make filling the device's queue negligible.
     calls = math.ceil(_BURST_MICROSECONDS / _wall_microseconds(machine, step, 3))
-    samples = [_wall_microseconds(machine, step, calls) for _ in range(7)]
-    facts["wall_microseconds"] = statistics.median(samples)
+    # On a shared host, one process may run three times slower for a second at a time.
+    samples = [_wall_microseconds(machine, step, calls) for _ in range(_BURSTS)]
+    facts["wall_microseconds"], facts["wall_samples"] = min(samples), samples
     # Inductor's own graphs cannot be captured again, and their memory is not counted as allocated.
     if label != "reduce-overhead":
         facts["peak_mebibytes"] = torch.cuda.max_memory_allocated() / 2**20
@@ -185,7 +185,7 @@ def main() -> int:
 
     def run_all(is_warm: bool) -> Iterator[tuple[Row, str, Facts]]:
         jobs = [functools.partial(prepare, machine, *entry, is_warm) for entry in entries]
-        prepared_by, end = options.deadlines(arguments, 0.7 * len(jobs))
+        prepared_by, end = options.deadlines(arguments, 1.2 * len(jobs))
         with Pool(
             jobs, machine.start, machine.tidy, arguments.workers, shares_workers=False
         ) as pool:

@@ -114,6 +114,8 @@ def _more_matmul(setup: Setup) -> Iterator[Workload]:
     for rows in (1, 16, 128):
         yield matmul.linear(setup, rows, setup.pick(14336, 3584), 4096)
     yield matmul.linear(setup, 197, 768, 3072)
+    if setup.is_gpu:
+        yield matmul.linear(setup, 4096, 50257, 768)
     yield matmul.matmul(setup, 256, 256, setup.pick(65536, 4096))
     yield matmul.matmul(setup, *setup.batched(5000, 1000, 1800))
     yield matmul.matmul(setup, *setup.batched(3001, 1001, 777))
