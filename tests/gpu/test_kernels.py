@@ -4,13 +4,17 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from hipdnn_backend import arrays
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk import HipdnnPluginException
 from hipdnn_plugin_sdk.testing import Sketch, find_case
 from hipdnn_plugin_sdk.testing.families import fusion
+from hipdnn_providers.compiler import numbers
+from hipdnn_providers.compiler.ir import const
 from hipdnn_providers.compiler.memory import MemoryPlan
 from hipdnn_providers.gpu.compiling import compile_program
 from tests.gpu import graphs
@@ -147,6 +151,17 @@ def test_a_clamped_half_float_is_rounded_once_if_it_holds_the_bounds(high, round
     sketch.result(sketch.apply("RELU_FWD", square, relu_upper_clip=high))
     (draft,) = drafts(sketch.graph())
     assert draft.program.text.count(".to(tl.float16)") == roundings
+
+
+@pytest.mark.parametrize("data_type", [DataType.HALF, DataType.BFLOAT16])
+def test_the_bounds_that_a_type_holds_are_those_that_rounding_keeps(data_type):
+    codes = np.arange(2**16, dtype=np.uint16)[::7].view(arrays.numpy_dtype(data_type))
+    held = np.append(codes.astype(np.float32), np.float32([np.inf, -np.inf, 65504, 65536]))
+    held = held[~np.isnan(held)]
+    between = (held.view(np.uint32) ^ 2**12).view(np.float32)
+    for values in (held, between):
+        found = [numbers._holds(data_type, const(float(each), DataType.FLOAT)) for each in values]
+        assert found == (arrays.round_to(values, data_type) == values).tolist()
 
 
 def test_the_compiler_does_not_import_numpy():

@@ -9,8 +9,10 @@ import pytest
 
 from hipdnn_backend.devices import Target
 from hipdnn_providers.gpu import workers
-from hipdnn_providers.gpu.compiling import compile_program, triton_settings
+from hipdnn_providers.gpu.assembly import MOVABLE_WAIT
+from hipdnn_providers.gpu.compiling import compile_binary, compile_program, triton_settings
 from tests.gpu import graphs
+from tests.gpu.contraction_cases import matmul
 from tests.gpu.helpers import drafts
 
 TARGET = Target.named("sm_90")
@@ -28,7 +30,7 @@ def programs(monkeypatch):
 
 @pytest.fixture
 def compiled_here(monkeypatch):
-    seen, compile_binary = [], workers.compile_binary
+    seen = []
 
     def note(program, target):
         seen.append(program)
@@ -42,6 +44,14 @@ def test_workers_give_what_this_process_does(programs, compiled_here):
     apart = workers.compile_programs(programs, TARGET)
     assert len(compiled_here) == 1
     assert apart == [workers.compile_programs([program], TARGET)[0] for program in programs]
+
+
+def test_a_worker_edits_assembly_as_this_process_does():
+    (draft,) = drafts(matmul(600, 768, 1024))
+    assert MOVABLE_WAIT in draft.program.text
+    with triton_settings(TARGET) as variables, workers._started(1, variables) as (worker,):
+        apart = worker.compile(draft.program, TARGET)
+        assert apart.to_bytes() == compile_binary(draft.program, TARGET).to_bytes()
 
 
 def test_an_error_in_a_worker_is_raised_here_and_no_worker_is_left(programs, monkeypatch):
