@@ -20,7 +20,7 @@ _PYTORCHS_OWN = """
     count_nonzero cudnn_batch_norm cudnn_batch_norm_backward dot elu_backward expand_copy eye
     fill frac glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
     hardswish_backward hardtanh_backward huber_loss huber_loss_backward isneginf isposinf
-    leaky_relu leaky_relu_backward lerp linalg_vector_norm linspace log_sigmoid_backward
+    leaky_relu leaky_relu_backward lerp linalg_vector_norm log_sigmoid_backward
     log_sigmoid_forward logaddexp logit logsumexp miopen_batch_norm_backward mish mish_backward
     mse_loss mse_loss_backward mv nan_to_num native_dropout_backward native_group_norm
     native_group_norm_backward nll_loss2d_backward nll_loss2d_forward nll_loss_backward
@@ -54,6 +54,13 @@ def _batchnorm_backward(
         return NotImplemented
     # Unread here. Were they passed, they would be saved, and so could not be updated in place.
     return operator(gradient, x, weight, None, None, *saved)
+
+
+def _linspace(*arguments: Any, dtype: torch.dtype | None = None, **keywords: Any) -> Any:
+    # For integers, PyTorch's decomposition does not truncate the ends as its kernels do.
+    if dtype is not None and not dtype.is_floating_point:
+        return NotImplemented
+    return torch._refs.linspace(*arguments, dtype=dtype, **keywords)
 
 
 def _miopen_batchnorm(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
@@ -150,6 +157,7 @@ def decompositions() -> dict[Any, Decomposition]:
     return {
         **get_decompositions(known),
         aten.native_batch_norm_backward.default: _batchnorm_backward,
+        aten.linspace.default: _linspace,
         aten.miopen_batch_norm.default: _miopen_batchnorm,
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,

@@ -18,7 +18,7 @@ _POOLING_GRADIENTS = (
 
 def narrow_pooling_indices(joint: fx.Graph) -> None:
     """Passes max pooling's indices to its gradient through int32, which is then what is saved."""
-    for node in nodes.calls(joint, *_POOLING_GRADIENTS):
+    for node in _backward_calls(joint, *_POOLING_GRADIENTS):
         x, index = (node.all_input_nodes[position] for position in (1, -1))
         if not nodes.is_symbolic(fake(x)) and math.prod(fake(x).shape[-3:]) < 2**31:
             narrow = insert(node, aten._to_copy.default, index, dtype=torch.int32)
@@ -33,7 +33,7 @@ def gate_before_unpooling(joint: fx.Graph) -> None:
 
     Only where a convolution saves the maxima anyway: a saved tensor may not be changed in place.
     """
-    for gate in nodes.calls(joint, aten.threshold_backward.default):
+    for gate in _backward_calls(joint, aten.threshold_backward.default):
         arguments: Any = gate.args
         unpooling, rectified, threshold = arguments
         if unpooling.target not in _POOLING_GRADIENTS or len(unpooling.users) > 1:
@@ -51,6 +51,12 @@ def gate_before_unpooling(joint: fx.Graph) -> None:
         unpooling.update_arg(1, blank)
         gate.replace_all_uses_with(unpooling)
         joint.erase_node(gate)
+
+
+def _backward_calls(joint: fx.Graph, *targets: Any) -> list[fx.Node]:
+    """A forward pass takes gradients too, if it calls `torch.func.grad`."""
+    found = nodes.calls(joint, *targets)
+    return [node for node in found if node.meta.get("partitioner_tag") == "is_backward"]
 
 
 def _unaliased(node: fx.Node) -> fx.Node:

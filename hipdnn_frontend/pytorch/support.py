@@ -11,7 +11,7 @@ from hipdnn_frontend.pytorch import nodes
 from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering import LOWERINGS, lower
 from hipdnn_frontend.pytorch.nodes import aten, fake
-from hipdnn_frontend.pytorch.value import Unsupported, need
+from hipdnn_frontend.pytorch.value import Unsupported, data_type_of, need
 
 _ATTENTION_OPERANDS = "grad_out query key value out logsumexp attn_mask attn_bias"
 
@@ -91,6 +91,7 @@ def _check_tensor(value: object) -> None:
     need(value.device.type in ("cpu", "cuda"), f"hipDNN does not run on {value.device.type}")
     need(not nodes.is_empty(value), "it has an empty tensor")
     need(not value.is_neg(), "it has a lazily negated tensor")
+    data_type_of(value.dtype)
 
 
 def _try_lowering(node: fx.Node) -> None:

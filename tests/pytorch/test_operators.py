@@ -68,6 +68,24 @@ def test_division_rounds_as_pytorch_does():
     check(lambda a, b: (function(a, b), function(a / 4, b / 2), 1 // tenth), a, b)
 
 
+def test_a_half_precision_quotient_is_rounded_before_it_is_truncated():
+    a, b = torch.tensor([[1.5, -1.5], [0.1001, 0.1001]], dtype=torch.bfloat16, device=DEVICE)
+    divide, _ = compiled(lambda a, b: torch.div(a, b, rounding_mode="trunc"))
+    assert (a.float() / b.float()).trunc().tolist() == [14, -14]
+    assert divide(a, b).tolist() == [15, -15]
+
+
+def test_fractional_arguments_of_integer_operators_are_truncated_first():
+    def function(a):
+        like = {"dtype": torch.int64, "device": DEVICE}
+        results = [torch.arange(2.1, -2.9, -1.0, **like), torch.linspace(4.3, 1, 50, **like)]
+        if DEVICE == "cpu":
+            results.append(torch.baddbmm(a, a, a, beta=2.5, alpha=1.5))
+        return results
+
+    check(function, integers(4, 2, 3, 3, dtype=torch.int8), options={"strict": False})
+
+
 def test_integers_wrap_and_truncate():
     def function(x, small, large):
         narrowed = [large.to(dtype) for dtype in (torch.int32, torch.int8, torch.uint8, torch.bool)]
@@ -90,6 +108,7 @@ def test_comparisons_use_the_common_type():
 def test_factories():
     def function(x):
         ranges = [torch.arange(*bounds, device=DEVICE) for bounds in ((5,), (2, 9, 3), (0, 1, 0.3))]
+        ranges.append(torch.linspace(-1, 2.5, 6, device=DEVICE))
         fills = (torch.zeros_like(x), x.new_ones(2), torch.full((2, 3), 7, device=DEVICE))
         return ranges, fills, torch.eye(3, device=DEVICE), x.tril(), x.triu(1), x.new_tensor([1, 2])
 

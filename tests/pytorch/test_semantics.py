@@ -54,6 +54,12 @@ def test_types_and_ranks_that_hipdnn_lacks_are_left():
     assert all(words in reasons for words in ("complex64", "more than 8 dimensions", "int16"))
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.uint16], ids=str)
+def test_a_cast_to_a_type_that_hipdnn_lacks_is_left(dtype):
+    (report,) = check(lambda x: (x.abs() + 1).to(dtype), random(3), options={"strict": False})
+    assert [each.reason for each in report.leftovers] == [f"hipDNN has no type for {dtype}"]
+
+
 def test_the_report_can_be_printed(capsys):
     torch.compile(sorted_between, backend="hipdnn", options={"report": True})(random(4, 5))
     assert "aten.sort" in capsys.readouterr().err
@@ -232,6 +238,15 @@ def test_a_relu_under_max_pooling_is_not_saved(layout):
     forward, backward = check(model, x.requires_grad_())
     assert (2, 4, 9, 10) not in [tensor.dims for tensor in forward.plans[0].outputs]
     assert len(forward.plans) == len(backward.plans) == 1
+
+
+def test_the_forward_pass_may_take_a_gradient_through_max_pooling():
+    def function(x, scale):
+        gradient = torch.func.grad(lambda x: functional.max_pool2d(x.relu(), 2).square().sum())(x)
+        return gradient * scale
+
+    inputs = random(2, 3, 6, 6, grad=True), random(6, grad=True)
+    check(function, *inputs, options={"strict": False})
 
 
 def test_pooled_results_may_be_changed_before_the_backward_pass():

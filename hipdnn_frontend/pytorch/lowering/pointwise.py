@@ -128,7 +128,10 @@ def divide(builder: Builder, x: Value, other: Operand, rounding_mode: str | None
     if rounding_mode is None and is_float:
         return x / other
     if rounding_mode != "floor":
-        return (x / other).truncated() if is_float else builder.quotient(x, other)
+        if not is_float:
+            return builder.quotient(x, other)
+        # PyTorch rounds the quotient of two tensors before it truncates it.
+        return ((x / other).to(result_type(builder)) if other.shape else x / other).truncated()
     rest = fmod(builder, x, other)
     correction = _floor_correction(builder, rest, other)
     if not is_float:
@@ -353,6 +356,8 @@ def ones(builder: Builder, *_: object, **options: object) -> Value:
 @lowers("arange.start arange.start_step")
 def arange(builder: Builder, start: Number, end: Number, step: Number = 1, **_: object) -> Value:
     positions = builder.iota(builder.node.meta["val"].shape[0])
+    if not result_type(builder).is_floating_point:
+        start, step = int(start), int(step)
     if isinstance(start, float) or isinstance(step, float):
         positions = positions.to(torch.float64)
     if step != 1:

@@ -51,6 +51,9 @@ def matmul(builder: Builder, a: Value, b: Value, out_dtype: torch.dtype | None =
 def add_matmul(
     builder: Builder, bias: Value, a: Value, b: Value, beta: Number = 1, alpha: Number = 1
 ) -> Value:
+    if not a.dtype.is_floating_point:
+        beta, alpha = int(beta), int(alpha)
+
     def compute(rows: Value) -> Value:
         product = _product(rows, b)
         if alpha != 1:
