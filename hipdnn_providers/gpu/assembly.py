@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 MOVABLE_WAIT = "griddepcontrol.wait; // movable"
-_RELEASE = "griddepcontrol.launch_dependents;"
+_RELEASE = "griddepcontrol.launch_dependents"
 _DESCRIPTOR = re.compile(r"\.param \.align \d+ \.b8 (\w+)\[128\]")
 _JUMP = re.compile(r"\b(bra|brx|call|ret|exit|trap)\b|^\s*[$\w]+:")
 _OWN_MEMORY = re.compile(r"\bld\.param\b|\.shared\b")

@@ -43,9 +43,11 @@ def test_only_fetches_precede_the_wait(graph, has_descriptors):
         "$L__BB0_1:",
     ],
 )
-def test_the_wait_passes_nothing_that_may_reach_a_tensor(stop):
+@pytest.mark.parametrize(
+    "release", [f"griddepcontrol.launch_dependents{gap};" for gap in ("", " ")]
+)
+def test_the_wait_passes_nothing_that_may_reach_a_tensor(stop, release):
     passed = ["ld.param.b32 %r1, [product_param_0];", "mbarrier.init.shared::cta.b64 [%r1], 1;"]
-    release = "griddepcontrol.launch_dependents;"
     edited = with_late_wait("\n".join([MOVABLE_WAIT, release, *passed, stop, "ret;"]))
     places = [edited.index(part) for part in (*passed, "griddepcontrol.wait", release, stop)]
     assert places == sorted(places)

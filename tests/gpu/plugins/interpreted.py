@@ -94,8 +94,10 @@ extents = []
 
 def within_extents(access, mask_position):
     def checked(builder, pointers, *rest, **options):
-        live = pointers.data[np.broadcast_to(rest[mask_position].data != 0, pointers.data.shape)]
-        strays = live
+        # The interpreter gives a comparison its operands' type, which a splat then takes.
+        rest = list(rest)
+        mask = rest[mask_position] = TensorHandle(rest[mask_position].data != 0, tl.int1)
+        strays = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
         for start, stop in extents:
             strays = strays[(strays < start) | (strays >= stop)]
         assert not extents or not strays.size, f"{strays.size} accesses lie outside every buffer"
