@@ -20,10 +20,10 @@ find_package(Threads REQUIRED)
 
 # A wheel holds the same tree as a plain install, inside the Python package.
 if(SKBUILD)
-    find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+    find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.SABIModule)
     set(INSTALL_ROOT hipdnn_backend/)
 else()
-    find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+    find_package(Python 3.12 REQUIRED COMPONENTS Interpreter)
     set(INSTALL_ROOT "")
 endif()
 
@@ -89,7 +89,7 @@ endif()
 
 # python_module(PACKAGE NAME SOURCES...) builds PACKAGE/NAME.abi3.so, linked to the backend.
 function(python_module package name)
-    Python_add_library(${name} MODULE WITH_SOABI USE_SABI 3.11 ${ARGN})
+    Python_add_library(${name} MODULE WITH_SOABI USE_SABI 3.12 ${ARGN})
     target_link_libraries(${name} PRIVATE hipdnn_backend)
     set_target_properties(${name} PROPERTIES INSTALL_RPATH "$ORIGIN/../hipdnn_backend/lib")
     install(TARGETS ${name} LIBRARY DESTINATION ${package})

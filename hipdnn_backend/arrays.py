@@ -8,7 +8,7 @@ import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,8 +25,8 @@ from hipdnn_backend.model import (
 )
 from hipdnn_backend.model.operations.attention import length_port
 
-Array: TypeAlias = NDArray[Any]
-Buffer: TypeAlias = NDArray[np.uint8]
+type Array = NDArray[Any]
+type Buffer = NDArray[np.uint8]
 
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
 # Temporaries of this many elements stay in a core's cache.

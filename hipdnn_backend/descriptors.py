@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from numbers import Integral, Real
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from hipdnn_backend._bindings import ffi, lib
 from hipdnn_backend.checked import (
@@ -41,8 +41,8 @@ __all__ = [
     "write_ranking",
 ]
 
-KnobValue: TypeAlias = int | float | str
-Overrides: TypeAlias = Mapping[int, tuple[Sequence[int], Sequence[int]]]
+type KnobValue = int | float | str
+type Overrides = Mapping[int, tuple[Sequence[int], Sequence[int]]]
 """The dims and the strides to run with, by uid."""
 
 _CHAR = lib.HIPDNN_TYPE_CHAR

@@ -3,13 +3,10 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
-
-Kind = TypeVar("Kind")
-Function = TypeVar("Function", bound=Callable[..., Any])
+from typing import Any, SupportsFloat, SupportsIndex, cast
 
 
-def instance(value: object, kind: type[Kind]) -> Kind:
+def instance[Kind](value: object, kind: type[Kind]) -> Kind:
     if not isinstance(value, kind):
         raise TypeError(f"expected {kind.__name__}, got {type(value).__name__}")
     return value
@@ -46,7 +43,9 @@ def text(value: object) -> str:
     return string
 
 
-def also_named(other: str, name: str) -> Callable[[Function], Function]:
+def also_named[Function: Callable[..., Any]](
+    other: str, name: str
+) -> Callable[[Function], Function]:
     """Lets callers spell the parameter `name` as `other`."""
 
     def decorate(function: Function) -> Function:

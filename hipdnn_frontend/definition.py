@@ -11,7 +11,7 @@ from hipdnn_backend.model.graph import MAX_NODES
 from hipdnn_backend.names import hash_name
 from hipdnn_frontend import inference
 from hipdnn_frontend.arguments import flag, instance, integer, text
-from hipdnn_frontend.attributes.base import Attributes, AttributesT, accessor_names
+from hipdnn_frontend.attributes.base import Attributes, accessor_names
 from hipdnn_frontend.attributes.classes import class_for
 from hipdnn_frontend.data_types import as_data_type
 from hipdnn_frontend.enums import ScalarType, TensorReordering
@@ -179,7 +179,9 @@ class Definition:
         )
         return spec.check_roles(), uids
 
-    def _add(self, kind: type[AttributesT], attributes: AttributesT, **inputs: Any) -> AttributesT:
+    def _add[AttributesT: Attributes](
+        self, kind: type[AttributesT], attributes: AttributesT, **inputs: Any
+    ) -> AttributesT:
         """Appends a copy of `attributes` with these inputs, and with its required outputs new."""
         node = kind.__new__(kind)
         vars(node).update(vars(instance(attributes, kind)))

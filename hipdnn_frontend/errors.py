@@ -5,15 +5,11 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import ParamSpec, TypeVar
 
 from hipdnn_backend.checked import HipdnnError
 from hipdnn_backend.devices import DeviceError
 from hipdnn_backend.model import GraphError, NotSetError
 from hipdnn_frontend.enums import ErrorCode
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 class FrontendError(RuntimeError):
@@ -116,7 +112,7 @@ def as_error(error: Exception) -> Error:
     return _Failure(translated(error))
 
 
-def action(method: Callable[Parameters, object]) -> Callable[Parameters, Error]:
+def action[**Parameters](method: Callable[Parameters, object]) -> Callable[Parameters, Error]:
     """Makes a call return its failure as an `Error`. Wrong Python types still raise."""
 
     @functools.wraps(method)
@@ -130,7 +126,9 @@ def action(method: Callable[Parameters, object]) -> Callable[Parameters, Error]:
     return wrapper
 
 
-def query(method: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def query[**Parameters, Result](
+    method: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """Makes a call raise its failure as a `FrontendError`."""
 
     @functools.wraps(method)

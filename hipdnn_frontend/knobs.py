@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from hipdnn_backend.descriptors import KnobInfo, KnobValue
 from hipdnn_frontend.arguments import instance, integer, real, text
@@ -69,7 +69,7 @@ class StringConstraint:
         return None
 
 
-Constraint: TypeAlias = IntConstraint | FloatConstraint | StringConstraint
+type Constraint = IntConstraint | FloatConstraint | StringConstraint
 
 
 def _membership_fault(value: object, allowed: set[Any]) -> str | None:

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 
 from hipdnn_backend.model import TYPES, DataType, Dims, GraphBuilder, GraphSpec, TensorSpec
 
 Tensors = dict[str, torch.Tensor]
-Choice = TypeVar("Choice")
 
 ORDERS: dict[str, Dims] = {"nchw": (0, 1, 2, 3), "nhwc": (0, 2, 3, 1)}
 EPSILON = 1e-5
@@ -26,7 +24,7 @@ class Setup:
     def builder(self) -> GraphBuilder:
         return GraphBuilder(self.pick(DataType.BFLOAT16, DataType.FLOAT))
 
-    def pick(self, on_gpu: Choice, on_cpu: Choice) -> Choice:
+    def pick[Choice](self, on_gpu: Choice, on_cpu: Choice) -> Choice:
         return on_gpu if self.is_gpu else on_cpu
 
     def batched(self, *dims: int) -> Dims:

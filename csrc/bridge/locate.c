@@ -18,7 +18,7 @@
 /* The mark sets the answer apart from anything that start-up files print. */
 static const char QUESTION[] =
     "import os, sys, sysconfig\n"
-    "assert sys.version_info >= (3, 11), 'pyhipdnn needs Python 3.11 or later'\n"
+    "assert sys.version_info >= (3, 12), 'this Python is too old for pyhipdnn'\n"
     "folder, name = sysconfig.get_config_vars('LIBDIR', 'INSTSONAME')\n"
     "if name.endswith('.a'):\n"
     "    name = name[:-1] + 'so.1.0'\n"

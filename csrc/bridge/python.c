@@ -19,16 +19,9 @@
 #define INTERRUPTED 255
 
 typedef struct python_object object;
-typedef struct python_thread_state thread_state;
 
 static struct {
     int (*is_initialized)(void);
-    thread_state *(*this_threads_state)(void);
-    void *(*main_interpreter)(void);
-    thread_state *(*new_state)(void *interpreter);
-    void (*restore_thread)(thread_state *state);
-    void (*clear_state)(thread_state *state);
-    void (*delete_current_state)(void);
     int (*ensure_gil)(void);
     void (*release_gil)(int state);
     int (*holds_gil)(void);
@@ -52,12 +45,6 @@ static struct {
 
 static const library_symbol symbols[] = {
     {"Py_IsInitialized", &python.is_initialized},
-    {"PyGILState_GetThisThreadState", &python.this_threads_state},
-    {"PyInterpreterState_Main", &python.main_interpreter},
-    {"PyThreadState_New", &python.new_state},
-    {"PyEval_RestoreThread", &python.restore_thread},
-    {"PyThreadState_Clear", &python.clear_state},
-    {"PyThreadState_DeleteCurrent", &python.delete_current_state},
     {"PyGILState_Ensure", &python.ensure_gil},
     {"PyGILState_Release", &python.release_gil},
     {"PyGILState_Check", &python.holds_gil},
@@ -93,42 +80,10 @@ static atomic_bool is_connected;
 static bool is_guest; /* whether the interpreter was started here */
 static _Atomic(object *) dispatch;
 
-/* Making a thread state takes one of the interpreter's locks without the GIL. CPython 3.11 hangs in
- * a child that was forked at that moment, so a fork waits for this. */
-static pthread_mutex_t new_state_lock = PTHREAD_MUTEX_INITIALIZER;
-
-typedef struct {
-    thread_state *own_state; /* if the thread had none */
-    int gil_state;
-} visit;
-
-static visit take_gil(void)
-{
-    if (python.this_threads_state())
-        return (visit){NULL, python.ensure_gil()};
-    pthread_mutex_lock(&new_state_lock);
-    thread_state *made = python.new_state(python.main_interpreter());
-    pthread_mutex_unlock(&new_state_lock);
-    if (!made)
-        return (visit){NULL, python.ensure_gil()};
-    python.restore_thread(made);
-    return (visit){made, 0};
-}
-
-static void release_gil(visit taken)
-{
-    if (taken.own_state) {
-        python.clear_state(taken.own_state);
-        python.delete_current_state();
-    } else {
-        python.release_gil(taken.gil_state);
-    }
-}
-
 /* A C program's fork would otherwise copy a GIL that another thread holds, or a half-started
  * interpreter. Python's own fork holds the GIL, and does the rest itself. */
 static _Thread_local bool took_gil_for_fork;
-static _Thread_local visit fork_visit;
+static _Thread_local int gil_before_fork;
 
 static void before_fork(void)
 {
@@ -136,30 +91,28 @@ static void before_fork(void)
     took_gil_for_fork = is_guest && !python.holds_gil();
     if (took_gil_for_fork) {
         pthread_mutex_unlock(&start_lock);
-        fork_visit = take_gil();
-        pthread_mutex_lock(&new_state_lock);
+        gil_before_fork = python.ensure_gil();
         python.before_fork();
     }
 }
 
 static void after_fork_in_parent(void)
 {
-    pthread_mutex_unlock(took_gil_for_fork ? &new_state_lock : &start_lock);
     if (took_gil_for_fork) {
         python.after_fork_in_parent();
-        release_gil(fork_visit);
+        python.release_gil(gil_before_fork);
+    } else {
+        pthread_mutex_unlock(&start_lock);
     }
 }
 
 static void after_fork_in_child(void)
 {
-    /* Their holders, if any, are gone. */
+    /* Its holder, if any, is gone. */
     pthread_mutex_init(&start_lock, NULL);
-    pthread_mutex_init(&new_state_lock, NULL);
     if (took_gil_for_fork) {
         python.after_fork_in_child();
-        /* This thread's state is now the only one, and must stay: CPython 3.11 aborts when it has
-         * to make a first one again. */
+        /* This thread's state is now the interpreter's main one, and must stay. */
         python.save_thread();
     }
 }
@@ -213,7 +166,8 @@ static bool start_interpreter(char *error)
     if (!library) {
         return player_fail(error,
                            "cannot load the shared library of %.500s (%s); on Debian it is in the "
-                           "package libpython3.X. HIPDNN_PYTHON names another interpreter",
+                           "package libpython3.X, and on conda-forge in libpython. "
+                           "HIPDNN_PYTHON names another interpreter",
                            found.executable, dlerror());
     }
     return resolve_symbols(library, symbols, COUNT_OF(symbols), error) &&
@@ -325,7 +279,7 @@ hipdnnPluginStatus_t bridge_call(const char *function, const byte_span *argument
 {
     if (!reach_interpreter(error))
         return HIPDNN_PLUGIN_STATUS_NOT_INITIALIZED;
-    visit taken = take_gil();
+    int gil_state = python.ensure_gil();
     /* A destructor may bring us here while an exception is on its way up. */
     object *pending[3];
     python.fetch_error(&pending[0], &pending[1], &pending[2]);
@@ -333,6 +287,6 @@ hipdnnPluginStatus_t bridge_call(const char *function, const byte_span *argument
     hipdnnPluginStatus_t status = read_reply(reply, result, error);
     python.release(reply);
     python.restore_error(pending[0], pending[1], pending[2]);
-    release_gil(taken);
+    python.release_gil(gil_state);
     return status;
 }

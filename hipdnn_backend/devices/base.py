@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import hipdnn_backend
 from hipdnn_backend.devices.target import Target
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from hipdnn_backend.devices.stall import StallGate
 
-HostData: TypeAlias = "bytes | bytearray | memoryview | NDArray[Any]"
+type HostData = bytes | bytearray | memoryview | NDArray[Any]
 
 
 class DeviceError(RuntimeError):

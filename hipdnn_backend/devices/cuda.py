@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, ClassVar
 
 from hipdnn_backend.devices.base import Allocation
 from hipdnn_backend.devices.gpu import GpuDevice
-from hipdnn_backend.lazy import cached_property
 
 _MAPPED_TO_DEVICE = 2
 _SIGNAL_BYTES = 8

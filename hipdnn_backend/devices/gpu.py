@@ -7,6 +7,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, ClassVar
 
 from hipdnn_backend.devices.base import (
@@ -18,7 +19,6 @@ from hipdnn_backend.devices.base import (
     host_span,
 )
 from hipdnn_backend.devices.stall import StallGate
-from hipdnn_backend.lazy import cached_property
 
 _OUT_OF_MEMORY = 2
 _STREAM_NON_BLOCKING = 1

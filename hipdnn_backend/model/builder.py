@@ -7,7 +7,7 @@ from typing import Any
 
 from hipdnn_backend.model.enums import DataType, PointwiseMode
 from hipdnn_backend.model.graph import GraphSpec
-from hipdnn_backend.model.operation import Operation, OperationT
+from hipdnn_backend.model.operation import Operation
 from hipdnn_backend.model.operations.pointwise import Pointwise
 from hipdnn_backend.model.tensor import TensorSpec, dense_strides
 
@@ -60,7 +60,7 @@ class GraphBuilder:
         data_type = data_type or self.intermediate
         return TensorSpec(next(self._uids), "", data_type, tuple(dims), virtual=True, **fields)
 
-    def add(self, kind: type[OperationT], **fields: Any) -> OperationT:
+    def add[OperationT: Operation](self, kind: type[OperationT], **fields: Any) -> OperationT:
         """Add a node and return it completed. Required outputs not given are made virtual."""
         for port in kind.PORTS:
             if port.role == "output" and port.presence == "required" and port.name not in fields:

@@ -4,9 +4,8 @@ import dataclasses
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
 
-from hipdnn_backend.lazy import cached_property
 from hipdnn_backend.model.enums import DataType
 from hipdnn_backend.model.errors import GraphError, require
 from hipdnn_backend.model.operation import Operation
@@ -18,10 +17,8 @@ from hipdnn_backend.model.tensor import DEFAULT_ALIGNMENT, TensorSpec, overlaps_
 MAX_NODES = 100_000
 MAX_GRAPH_BYTES = 64 * 2**20
 
-Key = TypeVar("Key")
 
-
-def topological_order(
+def topological_order[Key](
     inputs: Sequence[Iterable[Key]], outputs: Sequence[Iterable[Key]]
 ) -> list[int]:
     """Positions of nodes, producers first and otherwise as given. Nodes in a cycle are left out."""

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Literal, Self, dataclass_transform
 
 from hipdnn_backend.model.enums import SPELLINGS, DataType
 from hipdnn_backend.model.errors import GraphError, NotSetError
@@ -273,8 +273,6 @@ def _fill(port: str, given: TensorSpec, expected: Expected, always: bool) -> Ten
     )
 
 
-OperationT = TypeVar("OperationT", bound=Operation)
-
 OPERATIONS: dict[str, type[Operation]] = {}
 """Every node type of the format, by table name."""
 
@@ -282,7 +280,7 @@ OPERATIONS: dict[str, type[Operation]] = {}
 @dataclass_transform(
     kw_only_default=True, frozen_default=True, field_specifiers=(reads, writes, setting)
 )
-def operation(
+def operation[OperationT: Operation](
     table: str,
     *,
     tag: int,

@@ -5,11 +5,10 @@ Rules are data, so that the C backend and the Python model enforce the same ones
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import TypeAlias
 
 from hipdnn_backend.model.enums import DataType
 
-Condition: TypeAlias = tuple[str, Enum]
+type Condition = tuple[str, Enum]
 """A rule with a condition applies only while that field has that value."""
 
 
@@ -74,7 +73,7 @@ class HasType:
         return None
 
 
-Rule: TypeAlias = Together | Presence | InRange | HasType
+type Rule = Together | Presence | InRange | HasType
 
 
 def _holds(condition: Condition | None, node: object) -> bool:

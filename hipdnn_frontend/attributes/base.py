@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from hipdnn_backend import model
 from hipdnn_backend.model import DataType, Field, Operation, TensorSpec
@@ -85,9 +85,6 @@ class Attributes:
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({fields})"
-
-
-AttributesT = TypeVar("AttributesT", bound=Attributes)
 
 
 def accessor_names(kind: type[Operation], field: Field) -> tuple[str, str]:

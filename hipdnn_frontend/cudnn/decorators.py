@@ -4,16 +4,13 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from hipdnn_backend.model import DataType
 from hipdnn_frontend.cudnn.builder import NamedGraph, pygraph
 from hipdnn_frontend.cudnn.handles import AnyHandle
 from hipdnn_frontend.enums import HeuristicMode
 from hipdnn_frontend.tensors import Tensor
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -28,7 +25,7 @@ def graph(
     yield NamedGraph(name, io_data_type, intermediate_data_type, compute_data_type, handle), []
 
 
-def jit(
+def jit[**Parameters](
     heur_modes: HeuristicMode | Iterable[HeuristicMode] = HeuristicMode.A, **ignored: Any
 ) -> Callable[
     [Callable[Parameters, tuple[pygraph, Iterable[Tensor]]]],
@@ -54,7 +51,7 @@ def jit(
     return decorate
 
 
-def graph_cache(
+def graph_cache[**Parameters, Result](
     key_fn: Callable[..., Hashable], maxsize: int = 256
 ) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
     """Remembers results by `key_fn` of the arguments. Past `maxsize`, the oldest is dropped."""

@@ -2,21 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Protocol, overload
 
 from hipdnn_backend.model import DataType
-from hipdnn_frontend.attributes.base import Attributes, AttributesT
+from hipdnn_frontend.attributes.base import Attributes
 from hipdnn_frontend.tensors import Tensor
 
 NOT_SET = DataType.NOT_SET
 
-First = ParamSpec("First")
-Second = ParamSpec("Second")
-FirstResult = TypeVar("FirstResult", covariant=True)
-SecondResult = TypeVar("SecondResult", covariant=True)
 
-
-class Either(Protocol[First, FirstResult, Second, SecondResult]):
+class Either[**First, FirstResult, **Second, SecondResult](Protocol):
     """A bound method with two signatures, as editors and type checkers see it."""
 
     @overload
@@ -30,7 +25,7 @@ def _has_attributes(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
     return "attributes" in named or any(isinstance(each, Attributes) for each in arguments)
 
 
-def beside(
+def beside[**First, FirstResult, **Second, SecondResult](
     original: Callable[Concatenate[Any, First], FirstResult],
     when: Callable[[tuple[Any, ...], dict[str, Any]], bool] = _has_attributes,
 ) -> Callable[
@@ -50,7 +45,9 @@ def beside(
     return decorate
 
 
-def described(kind: type[AttributesT], compute_data_type: Any, name: str) -> AttributesT:
+def described[AttributesT: Attributes](
+    kind: type[AttributesT], compute_data_type: Any, name: str
+) -> AttributesT:
     return kind().set_compute_data_type(compute_data_type).set_name(name)
 
 

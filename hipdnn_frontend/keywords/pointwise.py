@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, cast
+from typing import Any, Concatenate, cast
 
 from hipdnn_backend.model import Pointwise, ReductionMode, dense_strides
 from hipdnn_backend.model import PointwiseMode as Mode
@@ -13,8 +13,6 @@ from hipdnn_frontend.attributes.classes import PointwiseAttributes, ReductionAtt
 from hipdnn_frontend.keywords.calls import NOT_SET, beside, described
 from hipdnn_frontend.operations import Operations
 from hipdnn_frontend.tensors import Tensor
-
-Parameters = ParamSpec("Parameters")
 
 _OF_ONE_ELEMENT = {
     **{ReductionMode[name]: Mode.IDENTITY for name in ("ADD", "AVG", "MAX", "MIN", "MUL")},
@@ -101,7 +99,7 @@ def _gradient(
     return _binary(graph, mode, loss, input, compute_data_type, name)
 
 
-def _method(
+def _method[**Parameters](
     family: Callable[Concatenate[Operations, Mode, Parameters], Tensor], mode: Mode
 ) -> Callable[Concatenate[Operations, Parameters], Tensor]:
     return cast(Callable[..., Tensor], functools.partialmethod(family, mode))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, Unpack
 
 from hipdnn_backend.model import (
     ConvolutionMode,
@@ -21,11 +21,10 @@ from hipdnn_frontend.keywords.calls import NOT_SET, beside, described, relabel
 from hipdnn_frontend.operations import Operations
 from hipdnn_frontend.tensors import Tensor
 
-Convolution = TypeVar(
-    "Convolution",
-    classes.ConvolutionFpropAttributes,
-    classes.ConvolutionDgradAttributes,
-    classes.ConvolutionWgradAttributes,
+type _AnyConvolution = (
+    classes.ConvolutionFpropAttributes
+    | classes.ConvolutionDgradAttributes
+    | classes.ConvolutionWgradAttributes
 )
 
 
@@ -53,7 +52,7 @@ def _default_to_channels_last(kind: type[Operation], values: dict[str, Any]) -> 
         values[port] = dataclasses.replace(values[port], strides=strides)
 
 
-def _convolution(
+def _convolution[Convolution: _AnyConvolution](
     kind: type[Convolution],
     padding: Iterable[int] = (),
     stride: Iterable[int] = (),
@@ -75,7 +74,7 @@ def _convolution(
     return node
 
 
-def _convolution_of(
+def _convolution_of[Convolution: _AnyConvolution](
     kind: type[Convolution], settings: tuple[Any, ...], named: Mapping[str, Any]
 ) -> Convolution:
     """Four lists mean that the first two are the paddings before and after."""

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -16,7 +16,7 @@ from hipdnn_frontend.data_types import as_data_type
 if TYPE_CHECKING:
     from hipdnn_frontend.pytorch.builder import Builder
 
-Number: TypeAlias = bool | int | float
+type Number = bool | int | float
 
 
 class Unsupported(Exception):
@@ -225,7 +225,7 @@ class Value:
         return self.apply(Mode.LOGICAL_OR, other)
 
 
-Operand: TypeAlias = Value | Number
+type Operand = Value | Number
 
 
 def wide_type(operands: Iterable[Operand], *, is_float: bool = False) -> torch.dtype:

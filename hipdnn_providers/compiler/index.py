@@ -6,15 +6,15 @@ There is no remainder: `i % n` is `i - n * (i // n)`, which lets a reshape of de
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING
 
-from hipdnn_backend.lazy import cached_property
 from hipdnn_plugin_sdk.sizes import Size, declared, product
 
 if TYPE_CHECKING:
     from hipdnn_providers.compiler.ir import Value
 
-Shape: TypeAlias = tuple[Size, ...]
+type Shape = tuple[Size, ...]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Lookup:
         return "lookup"
 
 
-Atom: TypeAlias = Axis | Quotient | Lookup
+type Atom = Axis | Quotient | Lookup
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class Index:
             return part
         if isinstance(part, Axis) and part.size == 1:
             return ZERO
-        return Index(((part, 1),)) if isinstance(part, Atom) else Index((), part)
+        if isinstance(part, Axis | Quotient | Lookup):
+            return Index(((part, 1),))
+        return Index((), part)
 
     def __repr__(self) -> str:
         parts = [f"{atom} * {declared(factor)}" for atom, factor in self.terms]
@@ -184,7 +186,7 @@ class Index:
 
 ZERO = Index()
 
-Coordinates: TypeAlias = tuple[Index, ...]
+type Coordinates = tuple[Index, ...]
 
 
 def _term_order(term: tuple[Atom, Size]) -> tuple[int, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from typing import TypeAlias
 
 from hipdnn_backend.model import TYPES, DataType
 from hipdnn_providers.compiler.index import (
@@ -18,9 +17,9 @@ from hipdnn_providers.compiler.ir import Value, bitcast, cast, make, size_value,
 from hipdnn_providers.compiler.kernel import Buffer, always, both, index_value, load
 from hipdnn_providers.compiler.tensors import View, aligned
 
-Request: TypeAlias = tuple[Value, Coordinates, Value]
+type Request = tuple[Value, Coordinates, Value]
 """A tensor, where to read it, and the guard under which the coordinates are in range."""
-Expansion: TypeAlias = Generator[Request, Value, Value]
+type Expansion = Generator[Request, Value, Value]
 
 
 class Inliner:

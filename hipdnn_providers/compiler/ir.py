@@ -9,7 +9,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_plugin_sdk.sizes import Size, declared
@@ -30,8 +30,8 @@ BITWISE = frozenset({"and", "or", "xor", "shl", "shr"})
 # numbers in range. HALF, BFLOAT16 and the narrow floats are cast only to and from FLOAT.
 ELEMENTWISE = FLOAT_FUNCTIONS | ARITHMETIC | COMPARISONS | BITWISE | {"where", "cast", "bitcast"}
 
-Number: TypeAlias = float | int | bool
-Operand: TypeAlias = "Value | Number"
+type Number = float | int | bool
+type Operand = Value | Number
 
 _interned = threading.local()
 

@@ -4,10 +4,6 @@ import concurrent.futures
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _QUIET_SECONDS = 2
 
@@ -20,7 +16,7 @@ def core_count() -> int:
     return min(cores, int(limit or cores))
 
 
-def compile_all(
+def compile_all[Job, Result](
     compile_one: Callable[[Job], Result], jobs: Sequence[Job], threads: int | None = None
 ) -> list[Result]:
     """The results in order. On a terminal, a long wait shows a progress bar."""
@@ -35,7 +31,7 @@ def compile_all(
             pool.shutdown(cancel_futures=True)
 
 
-def _show_progress(futures: Sequence[concurrent.futures.Future[Result]]) -> None:
+def _show_progress[Result](futures: Sequence[concurrent.futures.Future[Result]]) -> None:
     from rich.console import Console
     from rich.progress import track
 

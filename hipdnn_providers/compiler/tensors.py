@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from hipdnn_backend.model import TYPES, DataType, is_float
 from hipdnn_plugin_sdk.sizes import Size, declared, product
@@ -22,7 +22,7 @@ from hipdnn_providers.compiler.index import (
 from hipdnn_providers.compiler.ir import Number, Value, cast, const, make, size_value, where
 
 # A variance is biased. Emitters see neither it nor "mean", which `moments` turns into sums.
-FoldKind: TypeAlias = Literal["add", "mul", "min", "max", "mean", "variance"]
+type FoldKind = Literal["add", "mul", "min", "max", "mean", "variance"]
 
 
 @dataclass(frozen=True)

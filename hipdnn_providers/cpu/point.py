@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from hipdnn_backend.model import DataType
 from hipdnn_plugin_sdk.sizes import Size, declared, product
@@ -20,9 +19,9 @@ from hipdnn_providers.cpu.register import Register, Term, stored_kind
 # Streams that one loop asks for ahead of time.
 _MOST_PREFETCHED = 6
 
-Run: TypeAlias = tuple[Axis, ...]
+type Run = tuple[Axis, ...]
 """Axes that every index walks as one, outermost first. The last stands for them all."""
-Supplier: TypeAlias = Callable[["Point"], Register]
+type Supplier = Callable[[Point], Register]
 
 
 def length_of(*runs: Run) -> Size:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hipdnn_providers.cpu.function import Function
@@ -13,7 +13,7 @@ BITS |= {"half": 16, "float": 32, "double": 64}
 _FOLDED = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "udiv": 1}
 
-Term: TypeAlias = "Register | float"
+type Term = Register | float
 
 
 @dataclass(eq=False)

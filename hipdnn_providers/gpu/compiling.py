@@ -16,8 +16,6 @@ from hipdnn_providers.gpu.assembly import edit_stages
 from hipdnn_providers.gpu.source import Program, compute_capability
 
 _TRITON_SETTINGS = threading.Lock()
-# Python 3.11's `ast.parse` raises SystemError now and then if two threads are in it at once.
-_PARSING = threading.Lock()
 # Where two operands of Hopper's matrix units take turns in the same shared memory, 12.8 may work
 # out their addresses from registers that it never set. Triton 3.6 ships 12.9 too, for later GPUs.
 _OLDEST_SOUND_PTXAS = (12, 9)
@@ -86,15 +84,6 @@ def compile_program(program: Program, target: Target) -> Any:
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    class ParsedAlone(ASTSource):  # type: ignore[misc, unused-ignore]
-        def hash(self) -> Any:
-            with _PARSING:
-                return super().hash()
-
-        def make_ir(self, *arguments: Any, **keywords: Any) -> Any:
-            with _PARSING:
-                return super().make_ir(*arguments, **keywords)
-
     promises = {}
     for position, parameter in enumerate(program.parameters):
         hints = [["tt.divisibility", parameter.multiple_of]] if parameter.multiple_of > 1 else []
@@ -106,7 +95,7 @@ def compile_program(program: Program, target: Target) -> Any:
     if target.kind == "cuda":
         options["enable_reflect_ftz"] = False
     return triton.compile(
-        ParsedAlone(load_function(program), signature, {}, promises),
+        ASTSource(load_function(program), signature, {}, promises),
         target=GPUTarget(target.kind, compute_capability(target) or target.arch, target.warp_size),
         options=options | dict(program.options),
     )

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from hipdnn_providers.reference.bounded import Bounded, apply
 from hipdnn_providers.reference.operands import Operands, Results, evaluates
 from hipdnn_providers.reference.scores import Block, Head
 
-Result = TypeVar("Result")
 
-
-def _each_head(
+def _each_head[Result](
     function: Callable[[Head], Result], node: Attention, read: Operands
 ) -> Iterator[Result]:
     places = list(np.ndindex(node.q.dims[:2]))

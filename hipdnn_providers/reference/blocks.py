@@ -4,21 +4,18 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from hipdnn_backend.arrays import BLOCK
 from hipdnn_providers.reference.bounded import Bounded
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
 _PIECE = 4 * BLOCK
 _MOST_THREADS = 16
 
 
-def parallel_map(
+def parallel_map[Task, Result](
     function: Callable[[Task], Result], tasks: Sequence[Task], work: int
 ) -> Iterator[Result]:
     """Results in order. `work` counts the elements of all tasks; small jobs start no thread."""

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ SINGLE = Precision(2.0**-23, 2.0**-126, float(np.finfo(np.float32).max), np.floa
 # Twice the unit, because the reference itself errs as much as the kernel does.
 DOUBLE = Precision(2.0**-51, 2.0**-1022, float(np.finfo(np.float64).max), np.float64)
 
-Operand: TypeAlias = "Bounded | Array | float"
+type Operand = Bounded | Array | float
 
 # Inside products these stand for infinity and zero, so that neither squares nor inf * 0 give NaN.
 _VAST = 1e140

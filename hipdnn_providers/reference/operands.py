@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +10,16 @@ from hipdnn_backend.arrays import Array
 from hipdnn_backend.model import TYPES, DataType, GraphSpec, Operation, TensorSpec, is_float
 from hipdnn_providers.reference.bounded import SINGLE, Bounded, Precision, contract
 
-Results: TypeAlias = Mapping[str, Bounded]
+type Results = Mapping[str, Bounded]
 """By output port, before rounding. Ports that the node leaves unset are ignored."""
 
-Evaluator = TypeVar("Evaluator", bound=Callable[..., Results])
 
 EVALUATORS: dict[type[Operation], Callable[[Any, "Operands"], Results]] = {}
 
 
-def evaluates(*kinds: type[Operation]) -> Callable[[Evaluator], Evaluator]:
+def evaluates[Evaluator: Callable[..., Results]](
+    *kinds: type[Operation],
+) -> Callable[[Evaluator], Evaluator]:
     def register(function: Evaluator) -> Evaluator:
         EVALUATORS.update(dict.fromkeys(kinds, function))
         return function

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from hipdnn_plugin_sdk.errors import HipdnnPluginException, PluginStatus
 
-KnobValue: TypeAlias = int | float | str
-Knobs: TypeAlias = Mapping[str, KnobValue]
+type KnobValue = int | float | str
+type Knobs = Mapping[str, KnobValue]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Launch lists: what a plan runs, as data that the C player replays without Python."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from hipdnn_plugin_sdk.sizes import Size
 
@@ -61,7 +60,7 @@ class TensorMap:
 MAX_TENSOR_MAPS = 16
 """In one launch."""
 
-Argument: TypeAlias = Pointer | Workspace | Constant | Integer | HostScalar | TensorMap
+type Argument = Pointer | Workspace | Constant | Integer | HostScalar | TensorMap
 
 NULL = Constant(bytes(8))
 

@@ -14,7 +14,6 @@ from hipdnn_backend.bridge import describe_exception
 from hipdnn_backend.canonical import graph_key
 from hipdnn_backend.devices import Device, DeviceError
 from hipdnn_backend.formats import wire
-from hipdnn_backend.lazy import cached_property
 from hipdnn_backend.model import GraphError, GraphSpec
 from hipdnn_backend.policies import stored_knobs
 from hipdnn_plugin_sdk.encoding import FORMAT_VERSION, Program, encode_program
@@ -44,7 +43,7 @@ class Subject:
     def of(serialized: bytes) -> "Subject":
         return Subject(serialized)
 
-    @cached_property
+    @functools.cached_property
     def key(self) -> str:
         return graph_key(self.graph)
 
@@ -88,13 +87,13 @@ class Request:
             return str(verdict)
         return "its check returned False" if verdict is False else ""
 
-    @cached_property
+    @functools.cached_property
     def _knobs(self) -> tuple[Knob, ...]:
         if self.reason:
             raise Unsupported(f"{self.engine.name} declines the graph: {self.reason}")
         return tuple(self.engine.knobs(self.subject.graph, self.context))
 
-    @cached_property
+    @functools.cached_property
     def _version(self) -> str | None:
         return self.engine.cache_version(self.context)
 

@@ -3,13 +3,13 @@
 import ctypes
 import struct
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from hipdnn_backend.model import DataType, TensorSpec, is_float
 from hipdnn_plugin_sdk.errors import HipdnnPluginException, PluginStatus
 from hipdnn_plugin_sdk.launch import Constant, HostScalar
 
-ScalarValue: TypeAlias = float | int | bool
+type ScalarValue = float | int | bool
 
 # `struct` formats. A bfloat16 is the upper half of a float.
 _FORMATS = {

@@ -7,12 +7,12 @@ import math
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias, overload
+from functools import cached_property
+from typing import overload
 
 from hipdnn_backend import model
-from hipdnn_backend.lazy import cached_property
 
-Size: TypeAlias = "int | Symbol"
+type Size = int | Symbol
 
 
 def _division_shift(divisor: int, _: int = 0) -> int:

@@ -5,6 +5,7 @@ import ctypes
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,13 @@ FIXTURES = LIBRARY_FOLDER / "test_plugins"
 GOOD_ENGINE = -2
 ALIGNED = {1: 0x1000, 2: 0x2000}
 """Addresses for relu_graph's tensors. Fixture plugins never read them."""
+
+needs_libpython = pytest.mark.skipif(
+    not any(
+        Path(sysconfig.get_config_var("LIBDIR")).glob(f"libpython3.{sys.version_info[1]}*.so*")
+    ),
+    reason="this Python has no shared library for a C program to load",
+)
 
 
 def fixture_path(name):

@@ -11,7 +11,15 @@ from hipdnn_backend.checked import Handle
 from hipdnn_backend.descriptors import NoEngineError, build_plan, lower
 from hipdnn_backend.formats import json_form
 from hipdnn_backend.model import GraphBuilder, PointwiseMode
-from tests.backend.helpers import LIBRARY_FOLDER, ROOT, compile_c, program, relu_graph, run
+from tests.backend.helpers import (
+    LIBRARY_FOLDER,
+    ROOT,
+    compile_c,
+    needs_libpython,
+    program,
+    relu_graph,
+    run,
+)
 
 EXAMPLES = ROOT / "examples"
 MANUAL = (ROOT / "docs" / "c-api.md").read_text()
@@ -50,6 +58,7 @@ def test_the_client_runs_the_native_plugin_with_no_python(built):
     assert output == "EXAMPLE_ADD_ENGINE: 11 22 33 44\n"
 
 
+@needs_libpython
 def test_the_client_runs_a_shipped_engine_from_an_empty_environment(built, tmp_path):
     output = run(built / "c_client", env={"HIPDNN_CACHE_DIR": str(tmp_path)}, cwd=tmp_path)
     assert re.fullmatch(r"(LLVM|REFERENCE)_ENGINE: 11 22 33 44\n", output)
@@ -73,6 +82,7 @@ def test_the_native_plugin_computes_and_says_why_it_declines(built):
             build_plan(handle, lower(graph, handle))
 
 
+@needs_libpython
 def test_the_manuals_c_program(tmp_path):
     (source,) = blocks("c")
     (tmp_path / "main.c").write_text(source)

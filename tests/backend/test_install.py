@@ -40,7 +40,7 @@ def test_a_wheel_built_from_a_git_url_runs_with_the_sources_gone(checkout, tmp_p
     # Optimizing is most of the build's time, and is not what this tests.
     pip("wheel", *BUILD_FLAGS, "-Ccmake.build-type=None", "--wheel-dir", tmp_path, location)
     shutil.rmtree(checkout)
-    (wheel,) = tmp_path.glob("pyhipdnn-*-cp311-abi3-*.whl")
+    (wheel,) = tmp_path.glob("pyhipdnn-*-cp312-abi3-*.whl")
 
     home = tmp_path / "a new hôme"
     venv.create(home, symlinks=True)

@@ -1,16 +1,13 @@
 """Compiling a plan's kernels in other processes."""
 
-import ast
 import dataclasses
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hipdnn_backend.devices import Target
 from hipdnn_providers.gpu import workers
 from hipdnn_providers.gpu.assembly import MOVABLE_WAIT
-from hipdnn_providers.gpu.compiling import compile_binary, compile_program, triton_settings
+from hipdnn_providers.gpu.compiling import compile_binary, triton_settings
 from tests.gpu import graphs
 from tests.gpu.contraction_cases import matmul
 from tests.gpu.helpers import drafts
@@ -84,19 +81,3 @@ def test_a_variable_limits_the_cores(monkeypatch):
     monkeypatch.setenv("HIPDNN_COMPILE_JOBS", "many")
     with pytest.raises(ValueError, match="HIPDNN_COMPILE_JOBS is 'many'"):
         workers.core_count()
-
-
-def test_threads_parse_one_at_a_time(programs, monkeypatch):
-    parse, inside, most = ast.parse, [], []
-
-    def slow_parse(*arguments, **keywords):
-        inside.append(None)
-        time.sleep(0.01)
-        most.append(len(inside))
-        inside.pop()
-        return parse(*arguments, **keywords)
-
-    with triton_settings(TARGET), ThreadPoolExecutor(2) as pool, monkeypatch.context() as patch:
-        patch.setattr(ast, "parse", slow_parse)
-        list(pool.map(lambda program: compile_program(program, TARGET), programs))
-    assert max(most) == 1

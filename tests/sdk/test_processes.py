@@ -10,6 +10,7 @@ from hipdnn_backend.checked import Handle
 from hipdnn_backend.descriptors import build_plan, lower
 from hipdnn_backend.formats import wire
 from hipdnn_plugin_sdk import Kernel, Launch, LaunchList, Pointer
+from tests.backend.helpers import needs_libpython
 from tests.hip_double import rocm_path
 from tests.hip_double.code_objects import fake_image
 from tests.sdk.helpers import (
@@ -43,6 +44,7 @@ def c_host(tmp_path_factory):
     return run
 
 
+@needs_libpython
 def test_a_c_host_with_an_empty_environment_starts_python_at_first_need(c_host):
     result = c_host()
     assert (result.returncode, result.stdout, result.stderr) == (0, "done\n", "")

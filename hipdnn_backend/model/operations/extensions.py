@@ -7,7 +7,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from typing import Any, ClassVar, dataclass_transform
 
 from hipdnn_backend.model.data_types import is_float
 from hipdnn_backend.model.errors import GraphError, require
@@ -44,13 +44,11 @@ class Extension(Operation):
         )
 
 
-ExtensionT = TypeVar("ExtensionT", bound=Extension)
-
 EXTENSIONS: dict[str, type[Extension]] = {}
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(reads, setting))
-def extension(name: str) -> Callable[[type[ExtensionT]], type[ExtensionT]]:
+def extension[ExtensionT: Extension](name: str) -> Callable[[type[ExtensionT]], type[ExtensionT]]:
     def declare(cls: type[ExtensionT]) -> type[ExtensionT]:
         declare_fields(cls)
         cls.ID = f"hipdnn.{name}"

@@ -1,7 +1,7 @@
 """The table of ATen operators that become hipDNN nodes."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 Lowering = Callable[..., Any]
 """Takes the builder and then the operator's arguments, with a `Value` for each tensor.
@@ -9,13 +9,12 @@ Lowering = Callable[..., Any]
 It returns a `Value`, which the builder then rounds and reshapes as PyTorch's result is, or a
 sequence of them. In a sequence, a function stands for a value that is built only if it is used.
 """
-LoweringT = TypeVar("LoweringT", bound=Lowering)
 
 LOWERINGS: dict[str, Lowering] = {}
 """By the overload's full name. Names cost nothing in a PyTorch release that lacks the operator."""
 
 
-def lowers(names: str) -> Callable[[LoweringT], LoweringT]:
+def lowers[LoweringT: Lowering](names: str) -> Callable[[LoweringT], LoweringT]:
     """Registers a function for each name, such as "relu", "add.Tensor" or "prims::iota"."""
 
     def register(function: LoweringT) -> LoweringT:

@@ -17,7 +17,7 @@ keys] and is an expression, which a loop evaluates where it needs it. Ports mark
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from hipdnn_backend.model import TYPES, DataType, Sdpa, SdpaBackward, is_float
 from hipdnn_providers.compiler.index import ZERO, Shape
@@ -36,8 +36,6 @@ from hipdnn_providers.compiler.tensors import (
     with_rank,
 )
 
-Item = TypeVar("Item")
-
 MATRICES = ("q", "k", "v", "do")
 
 
@@ -50,7 +48,7 @@ class AttentionAnchor(Anchor):
     """HALF, BFLOAT16, FLOAT or DOUBLE: it holds every matrix, and weights may be rounded to it."""
     is_paged: bool = field(default=False, kw_only=True)
 
-    def named(self, operands: Sequence[Item]) -> dict[str, Item]:
+    def named[Item](self, operands: Sequence[Item]) -> dict[str, Item]:
         return dict(zip(self.ports, operands, strict=True))
 
     def inlines(self, operand: int) -> bool:

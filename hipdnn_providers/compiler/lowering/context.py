@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from hipdnn_backend.model import (
     TYPES,
@@ -33,12 +33,12 @@ from hipdnn_providers.compiler.machine import Machine
 from hipdnn_providers.compiler.numbers import convert
 from hipdnn_providers.compiler.tensors import broadcast_to, copy, materialize, reshape, with_rank
 
-RuleT = TypeVar("RuleT", bound=Callable[[Any, "Lowering"], None])
-
 RULES: dict[type[Operation], Callable[[Any, "Lowering"], None]] = {}
 
 
-def lowers(*kinds: type[Operation]) -> Callable[[RuleT], RuleT]:
+def lowers[RuleT: Callable[[Any, "Lowering"], None]](
+    *kinds: type[Operation],
+) -> Callable[[RuleT], RuleT]:
     """Register how an operation becomes Values."""
 
     def register(rule: RuleT) -> RuleT:

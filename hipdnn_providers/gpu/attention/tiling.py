@@ -1,7 +1,7 @@
 """How attention is cut into blocks. The sm_90 figures were tuned with benchmarks/kernels.py."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from hipdnn_backend.devices import Target
 from hipdnn_backend.model import TYPES, DataType
@@ -11,7 +11,7 @@ from hipdnn_providers.gpu import knobs as knob
 from hipdnn_providers.gpu.source import compute_capability
 from hipdnn_providers.gpu.tiling import power_of_two
 
-Role: TypeAlias = Literal["forward", "dq", "dkdv", "dbias"]
+type Role = Literal["forward", "dq", "dkdv", "dbias"]
 
 WIDEST_HEAD = 256
 # The least that `tl.dot` takes along any dim.

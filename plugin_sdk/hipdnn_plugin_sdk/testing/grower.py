@@ -3,13 +3,11 @@
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from hipdnn_backend.model import DataType, Dims, TensorSpec, is_float, replaceable_inputs
 from hipdnn_backend.model.operation import broadcasts_to
 from hipdnn_plugin_sdk.testing.sketch import FLOATS, LAYOUTS, Sketch
-
-Choice = TypeVar("Choice")
 
 SIZES = (1, 2, 3, 4, 5, 7, 8, 13, 16, 24, 33)
 LARGE_SIZES = (*SIZES, 64, 67, 130, 256, 1025, 5003)
@@ -39,7 +37,7 @@ class Grower:
         self.usual_layout = self.pick(("dense", "dense", "last"))
         self.vary()
 
-    def pick(self, choices: Sequence[Choice]) -> Choice:
+    def pick[Choice](self, choices: Sequence[Choice]) -> Choice:
         return self.rng.choice(choices)
 
     def chance(self, share: float) -> bool:
