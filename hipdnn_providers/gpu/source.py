@@ -147,7 +147,8 @@ class Source:
             self._labels[name] = buffer.name
             kind = "*" + _SIGNATURE_TYPES.get(buffer.data_type, "u8")
             alignment = min(buffer.alignment & -buffer.alignment, VECTOR_BYTES)
-            is_near = not buffer.needs_wide_offsets and min(map(declared, buffer.strides)) >= 0
+            is_forward = all(declared(stride) >= 0 for stride in buffer.strides)
+            is_near = is_forward and not buffer.needs_wide_offsets
             self._parameter(Parameter(name, kind, alignment, is_near), buffer)
         return self._named[buffer]
 

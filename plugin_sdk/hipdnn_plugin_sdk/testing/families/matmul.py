@@ -83,6 +83,11 @@ def block_scaled(sketch: Sketch, narrow: DataType, rows: int, depth: int, width:
     sketch.result(add_matmul(sketch, a, block_scale.add_dequantize(sketch, b, block=(32, 1))))
 
 
+def constant_operand(sketch: Sketch) -> None:
+    filled = sketch.apply("IDENTITY", 0.5, out_0=sketch.virtual(sketch.io, (5, 21)))
+    sketch.result(add_linear(sketch, filled, 9))
+
+
 def non_finite(sketch: Sketch) -> None:
     a = sketch.tensor("a", (9, 5), values=sprinkled((9, 5), NON_FINITE, 0))
     sketch.result(add_linear(sketch, a, 7))
@@ -150,4 +155,5 @@ def cases() -> Iterator[Case]:
     yield case(
         product, (256, 1024), (1024, 256), io=DataType.INT8, out=DataType.INT32, size=Size.MEDIUM
     )
+    yield case(constant_operand, size=Size.QUICK)
     yield from (case(non_finite), case(override, io=half))
