@@ -94,10 +94,7 @@ extents = []
 
 def within_extents(access, mask_position):
     def checked(builder, pointers, *rest, **options):
-        # The interpreter gives a comparison its operands' type, which a splat then takes.
-        rest = list(rest)
-        mask = rest[mask_position] = TensorHandle(rest[mask_position].data != 0, tl.int1)
-        strays = pointers.data[np.broadcast_to(mask.data, pointers.data.shape)]
+        strays = pointers.data[np.broadcast_to(rest[mask_position].data != 0, pointers.data.shape)]
         for start, stop in extents:
             strays = strays[(strays < start) | (strays >= stop)]
         assert not extents or not strays.size, f"{strays.size} accesses lie outside every buffer"
@@ -116,10 +113,21 @@ def indexing_by_item(patch_tensors):
     return patch
 
 
+def typing_comparisons(binary_op):
+    """The interpreter gives a comparison its operands' type, to which a splat then converts it."""
+
+    def typed(*arguments):
+        result = binary_op(*arguments)
+        return TensorHandle(result.data, tl.int1) if result.data.dtype == bool else result
+
+    return typed
+
+
 def mend_interpreter():
     interpreter._patch_lang_tensor = indexing_by_item(interpreter._patch_lang_tensor)
     builder = interpreter.InterpreterBuilder
     builder.cast_impl = builder.create_fp_to_fp = convert
+    builder.binary_op = typing_comparisons(builder.binary_op)
     builder.create_dot = dot
     builder.create_masked_load = within_extents(builder.create_masked_load, 0)
     builder.create_masked_store = within_extents(builder.create_masked_store, 1)
