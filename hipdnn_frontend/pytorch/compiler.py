@@ -18,6 +18,7 @@ from torch._guards import TracingContext
 
 from hipdnn_frontend._launcher import identities
 from hipdnn_frontend.pytorch import nodes, rewrites, saving
+from hipdnn_frontend.pytorch.aliasing import AliasCheck
 from hipdnn_frontend.pytorch.decompositions import decompositions
 from hipdnn_frontend.pytorch.options import Options
 from hipdnn_frontend.pytorch.program import Program
@@ -86,6 +87,7 @@ class CompiledAten:
         self._weights = (
             operator.itemgetter(*self._frozen, *self._frozen[:1]) if self._frozen else None
         )
+        self._aliases = AliasCheck(self._graph)
         self._programs: collections.OrderedDict[object, Program] = collections.OrderedDict()
         self._lock = threading.Lock()
 
@@ -93,13 +95,16 @@ class CompiledAten:
         for position in self._numbers:
             arguments.append(torch.tensor(arguments[position], device="cpu"))
         key: list[Any] = [_sizes(arguments[position]) for position in self._symbolic]
+        has_aliases = bool(self._aliases.written) and self._aliases.finds_any(arguments)
+        key.append(has_aliases)
         if self._weights is not None:
             # Dynamo reuses a graph for every instance of a module's class.
             key.append(identities(self._weights(arguments)))
-        program = self._programs.get(tuple(key))
-        return program.run(arguments) if program else self._first_run(tuple(key), arguments)
+        if program := self._programs.get(tuple(key)):
+            return program.run(arguments)
+        return self._first_run(tuple(key), arguments, has_aliases)
 
-    def _first_run(self, key: object, arguments: list[Any]) -> Any:
+    def _first_run(self, key: object, arguments: list[Any], has_aliases: bool) -> Any:
         with self._lock, torch.no_grad():
             program = Program(
                 self._module,
@@ -108,6 +113,7 @@ class CompiledAten:
                 self._options,
                 is_dynamic=self._is_dynamic,
                 is_backward=self._kind == "backward",
+                has_aliases=has_aliases,
                 frozen=self._frozen,
             )
             # A dead weight's id may be given to another, and its folded copy is then of no use.

@@ -66,9 +66,8 @@ def _is_foldable(node: fx.Node, known: Constants) -> bool:
         return False
     if not all(source in known for source in node.all_input_nodes):
         return False
-    read = sum(each.nbytes for source in node.all_input_nodes for each in nodes.tensors_of(source))
-    written = sum(each.nbytes for each in results)
-    return nodes.is_view(node) or written <= max(2 * read, _SMALL_BYTES)
+    read = sum(map(nodes.byte_count, node.all_input_nodes))
+    return nodes.is_view(node) or nodes.byte_count(node) <= max(2 * read, _SMALL_BYTES)
 
 
 def _add_constant(before: fx.Node, value: torch.Tensor, known: Constants) -> fx.Node:

@@ -19,6 +19,11 @@ def tensors_of(node: fx.Node) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(fake(node)) if isinstance(leaf, torch.Tensor)]
 
 
+def byte_count(node: fx.Node) -> int:
+    """Of its results of fixed size. A sparse one, which has no `nbytes`, counts as dense."""
+    return sum(each.numel() * each.itemsize for each in tensors_of(node) if not is_symbolic(each))
+
+
 def is_symbolic(value: object) -> bool:
     if isinstance(value, torch.Tensor):
         sizes = (*value.shape, *value.stride()) if value.layout is torch.strided else value.shape

@@ -31,10 +31,13 @@ class Part:
 
 
 class Partition:
-    """Each of `borders` starts a new stage."""
+    """Each of `borders` starts a new stage. Only if it `joins_updates` do regions write inputs."""
 
-    def __init__(self, graph: fx.Graph, borders: Container[fx.Node] = ()) -> None:
+    def __init__(
+        self, graph: fx.Graph, borders: Container[fx.Node], *, joins_updates: bool
+    ) -> None:
         self._borders = borders
+        self._joins_updates = joins_updates
         self.leftovers: list[Leftover] = []
         self._order = {node: position for position, node in enumerate(graph.nodes)}
         self._views: set[fx.Node] = set()
@@ -98,7 +101,7 @@ class Partition:
             for source in self._sources(node):
                 is_later = source in self._devices and self._devices[source] != device
                 stage = max(stage, self._stages[source] + is_later)
-            if self._joins_region(node):
+            if self._joins_updates and self._joins_region(node):
                 source = self._sources(node)[1]
                 self._devices[node], stage = self._devices[source], self._stages[source]
             elif nodes.is_mutating(node) or node.op == "output":

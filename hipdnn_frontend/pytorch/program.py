@@ -26,6 +26,7 @@ class Program:
         *,
         is_dynamic: bool,
         is_backward: bool,
+        has_aliases: bool,
         frozen: Sequence[int],
     ) -> None:
         if is_dynamic:
@@ -45,7 +46,8 @@ class Program:
             weights |= {placeholders[position]: arguments[position] for position in frozen}
             stored |= freezing.freeze(graph, weights)
         rewrites.remove_unused(graph)
-        partition = Partition(graph, releasing.borders(graph) if is_backward else ())
+        borders = releasing.borders(graph) if is_backward else ()
+        partition = Partition(graph, borders, joins_updates=not has_aliases)
         self._leftovers = partition.leftovers
         if options.strict and self._leftovers:
             raise LeftoverError.listing(self._leftovers)

@@ -31,18 +31,16 @@ def borders(graph: fx.Graph) -> set[fx.Node]:
             found.add(node)
             wanted = freed + max(least, freed - kept)
         freed += freed_after[node]
-        kept += _byte_count(node) if node in gradients else 0
+        kept += nodes.byte_count(node) if node in gradients else 0
     return found
-
-
-def _byte_count(node: fx.Node) -> int:
-    return sum(each.nbytes for each in nodes.tensors_of(node) if not nodes.is_symbolic(each))
 
 
 def _saved_bytes(graph: fx.Graph) -> dict[fx.Node, int]:
     """AOTAutograd's "primals" are weights and inputs, which their owners keep alive."""
     placeholders = graph.find_nodes(op="placeholder")
-    return {node: _byte_count(node) for node in placeholders if not node.name.startswith("primals")}
+    return {
+        node: nodes.byte_count(node) for node in placeholders if not node.name.startswith("primals")
+    }
 
 
 def _last_readers(graph: fx.Graph) -> dict[fx.Node, fx.Node]:

@@ -135,6 +135,20 @@ def test_swapping_inputs_and_mutating_overlapping_ones():
     assert_same(base, twin)
 
 
+def test_inputs_that_overlap_only_at_a_later_call():
+    def function(a, b):
+        largest = (b * 2).topk(3).values + b[1:4]
+        a.copy_(a + b * 2)
+        return largest
+
+    run, _ = compiled(function, strict=False)
+    run(random(5000), random(5000))
+    base = random(5001)
+    twin = base.clone()
+    assert_same(run(base[1:], base[:-1]), function(twin[1:], twin[:-1]))
+    assert_same(base, twin)
+
+
 def test_running_statistics_are_updated_in_place_by_the_plan():
     block = conv_block()
     forward, backward = check(block, random(4, 3, 5, 5), **LOOSE)
@@ -200,6 +214,20 @@ def test_a_float_argument_may_change():
     x = random(5)
     for scale in (0.5, 1.5, 2.5):
         assert_same(run(x, scale), x * scale + 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_an_integer_argument_that_changes_is_not_rounded(dtype):
+    run, reports = compiled(lambda x, count: x * count, dynamic=True)
+    x = (random(200) / 100).to(dtype)
+    for count in (3, 2049, 70_001):
+        assert_same(run(x, count), x * count, rtol=0, atol=0)
+    assert len(reports) == 1
+
+
+def test_a_sparse_gradient():
+    table = nn.Embedding(9, 4, sparse=True).to(DEVICE)
+    check(table, torch.tensor([1, 2, 2], device=DEVICE), options={"strict": False})
 
 
 def test_sizes_that_depend_on_data_are_left():
@@ -289,6 +317,17 @@ def test_float64_stays_float64():
     with torch.no_grad():
         x = random(2, 3, 4, 5, dtype=torch.float64)
         check(nn.Sequential(conv_block(), nn.Softplus()).double(), x, rtol=1e-11, atol=1e-11)
+
+
+def test_functions_of_integers_follow_the_default_type():
+    def function(n):
+        return n.cos(), n.log2(), n.log10(), n.log1p(), n.expm1(), n.sqrt(), n / 3
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        check(function, torch.arange(1, 6, device=DEVICE), rtol=1e-13, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 @torch.no_grad()

@@ -61,10 +61,15 @@ def promoted(builder: Builder, *operands: Operand) -> list[Any]:
         if not isinstance(operand, Value):
             return builder.constant(operand, wide)
         if not operand.dtype.is_floating_point:
-            return operand.to(dtype)
+            # As a Python number is, a lone integer is not rounded to half precision.
+            return operand.to(dtype if operand.shape else wide)
         return operand.to(wide) if operand.dtype == torch.float64 else operand
 
     return list(map(convert, operands))
+
+
+def _as_float(builder: Builder, x: Value) -> Value:
+    return x if x.dtype.is_floating_point else x.to(result_type(builder))
 
 
 def _declare_direct(names: str, mode: Mode) -> None:
@@ -176,7 +181,8 @@ def power(builder: Builder, x: Operand, exponent: Operand) -> Value:
 
 @lowers("cos")
 def cosine(builder: Builder, x: Value) -> Value:
-    return builder.elementwise(builder.graph.cos, [x], wide_type([x], is_float=True))
+    x = _as_float(builder, x)
+    return builder.elementwise(builder.graph.cos, [x], wide_type([x]))
 
 
 @lowers("exp2")
@@ -186,16 +192,17 @@ def exp2(builder: Builder, x: Value) -> Value:
 
 @lowers("log2")
 def log2(builder: Builder, x: Value) -> Value:
-    return x.apply(Mode.LOG) / math.log(2)
+    return _as_float(builder, x).apply(Mode.LOG) / math.log(2)
 
 
 @lowers("log10")
 def log10(builder: Builder, x: Value) -> Value:
-    return x.apply(Mode.LOG) / math.log(10)
+    return _as_float(builder, x).apply(Mode.LOG) / math.log(10)
 
 
 @lowers("log1p")
 def log1p(builder: Builder, x: Value) -> Value:
+    x = _as_float(builder, x)
     # The second term restores what rounding 1 + x lost.
     total = x + 1.0
     logarithm = total.apply(Mode.LOG)
@@ -205,6 +212,7 @@ def log1p(builder: Builder, x: Value) -> Value:
 
 @lowers("expm1")
 def expm1(builder: Builder, x: Value) -> Value:
+    x = _as_float(builder, x)
     # ELU is expm1 below zero, and expm1(x) = -expm1(-x) exp(x).
     mirrored = (x.apply(Mode.ABS) * -1.0).apply(Mode.ELU_FWD)
     return x.apply(Mode.CMP_GT, 0).select(mirrored * x.apply(Mode.EXP) * -1.0, mirrored)
