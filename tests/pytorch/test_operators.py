@@ -75,6 +75,16 @@ def test_a_half_precision_quotient_is_rounded_before_it_is_truncated():
     assert divide(a, b).tolist() == [15, -15]
 
 
+def test_a_scalar_divisor_or_bound_takes_the_type_of_the_result():
+    def function(half, small, wide):
+        return half % 0.1, half.fmod(257), small // 259, small % -300, torch.maximum(small, wide)
+
+    half = torch.tensor([-1, 2.5, 256], dtype=torch.bfloat16, device=DEVICE)
+    small = torch.tensor([-127, 3, 100], dtype=torch.int8, device=DEVICE)
+    check(function, half, small, torch.tensor(-300, device=DEVICE))
+    assert_same(compiled(lambda small: small.clamp(-300, 257))[0](small), small)
+
+
 def test_fractional_arguments_of_integer_operators_are_truncated_first():
     def function(a):
         like = {"dtype": torch.int64, "device": DEVICE}

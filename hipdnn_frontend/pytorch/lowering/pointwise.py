@@ -53,8 +53,10 @@ def result_type(builder: Builder) -> torch.dtype:
 def promoted(builder: Builder, *operands: Operand) -> list[Any]:
     """Converts the operands that would make the arithmetic's type differ from PyTorch's."""
     dtype = result_type(builder)
-    if not dtype.is_floating_point:
+    if dtype == torch.bool:
         return list(operands)
+    if not dtype.is_floating_point:
+        return [_wrapped(builder, operand) for operand in operands]
     wide = torch.float64 if dtype == torch.float64 else torch.float32
 
     def convert(operand: Operand) -> Operand:
@@ -66,6 +68,19 @@ def promoted(builder: Builder, *operands: Operand) -> list[Any]:
         return operand.to(wide) if operand.dtype == torch.float64 else operand
 
     return list(map(convert, operands))
+
+
+def _wrapped(builder: Builder, operand: Operand) -> Operand:
+    """A lone integer may be wider than the result. PyTorch first takes it to the result's type."""
+    limits = torch.iinfo(result_type(builder))
+    if isinstance(operand, Value):
+        return operand if operand.shape else _in_result_type(builder, operand)
+    return operand if limits.min <= operand <= limits.max else _in_result_type(builder, operand)
+
+
+def _in_result_type(builder: Builder, operand: Operand) -> Value:
+    dtype = result_type(builder)
+    return operand.to(dtype) if isinstance(operand, Value) else builder.constant(operand, dtype)
 
 
 def _as_float(builder: Builder, x: Value) -> Value:
@@ -127,9 +142,9 @@ def _floor_correction(builder: Builder, rest: Value, divisor: Operand) -> Value:
 
 @lowers("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode prims::div")
 def divide(builder: Builder, x: Value, other: Operand, rounding_mode: str | None = None) -> Value:
-    operands: list[Value] = promoted(builder, x, other)
-    x, other = operands
     is_float = result_type(builder).is_floating_point
+    operands: list[Value] = promoted(builder, x, other)
+    x, other = operands if is_float else (_in_result_type(builder, each) for each in operands)
     if rounding_mode is None and is_float:
         return x / other
     if rounding_mode != "floor":
@@ -137,7 +152,7 @@ def divide(builder: Builder, x: Value, other: Operand, rounding_mode: str | None
             return builder.quotient(x, other)
         # PyTorch rounds the quotient of two tensors before it truncates it.
         return ((x / other).to(result_type(builder)) if other.shape else x / other).truncated()
-    rest = fmod(builder, x, other)
+    rest = x.fmod(other)
     correction = _floor_correction(builder, rest, other)
     if not is_float:
         return builder.quotient(x, other) - correction
@@ -153,12 +168,12 @@ def floor_divide(builder: Builder, x: Value, other: Operand) -> Value:
 
 @lowers("fmod.Tensor fmod.Scalar")
 def fmod(builder: Builder, x: Operand, other: Operand) -> Value:
-    operands = promoted(builder, x, other)
-    return builder.elementwise(builder.graph.mod, operands, wide_type(operands))
+    return _in_result_type(builder, x).fmod(_in_result_type(builder, other))
 
 
 @lowers("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor")
 def remainder(builder: Builder, x: Operand, other: Operand) -> Value:
+    other = _in_result_type(builder, other)
     rest = fmod(builder, x, other)
     return _floor_correction(builder, rest, other).select(rest + other, rest)
 
@@ -272,8 +287,7 @@ def where(builder: Builder, condition: Value, x: Operand, other: Operand) -> Val
 
 @lowers("masked_fill.Scalar masked_fill.Tensor")
 def masked_fill(builder: Builder, x: Value, mask: Value, value: Operand) -> Value:
-    filler = value.to(x.dtype) if isinstance(value, Value) else builder.constant(value, x.dtype)
-    return mask.select(filler, x)
+    return mask.select(_in_result_type(builder, value), x)
 
 
 @lowers("clamp clamp.Tensor clamp_min clamp_min.Tensor")
@@ -281,7 +295,10 @@ def clamp(
     builder: Builder, x: Value, min: Operand | None = None, max: Operand | None = None
 ) -> Value:
     for mode, bound in ((Mode.MAX, min), (Mode.MIN, max)):
-        if bound is not None:
+        if isinstance(bound, int) and not result_type(builder).is_floating_point:
+            # Unlike other operators, this does not wrap a number that the type cannot hold.
+            x = x.apply(mode, bound)
+        elif bound is not None:
             x = builder.pointwise(mode, *promoted(builder, x, bound))
     return x
 
