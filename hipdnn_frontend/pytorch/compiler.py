@@ -7,17 +7,16 @@ import operator
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch._guards import TracingContext
 
 from hipdnn_frontend._launcher import identities
-from hipdnn_frontend.pytorch import nodes, rewrites, saving
+from hipdnn_frontend.pytorch import freezing, nodes, rewrites, saving
 from hipdnn_frontend.pytorch.aliasing import AliasCheck
 from hipdnn_frontend.pytorch.decompositions import decompositions
 from hipdnn_frontend.pytorch.options import Options
@@ -38,8 +37,9 @@ def backend(
 ) -> Callable[..., Any]:
     parsed = Options.parse(options, mode)
     rewrites.keep_attention_fused(module)
+    weights = freezing.find_weights(module, example_inputs) if parsed.freeze else set()
     compile_module = aot_autograd(
-        inference_compiler=functools.partial(CompiledAten, "inference", parsed),
+        inference_compiler=functools.partial(CompiledAten, "inference", parsed, weights=weights),
         fw_compiler=functools.partial(CompiledAten, "forward", parsed),
         bw_compiler=functools.partial(CompiledAten, "backward", parsed),
         decompositions=decompositions(),
@@ -55,18 +55,16 @@ def _split_forward_and_backward(joint: fx.GraphModule, *arguments: Any, **keywor
     return min_cut_rematerialization_partition(joint, *arguments, **keywords)
 
 
-def _weight_positions(examples: Sequence[Any]) -> list[int]:
-    """Which arguments of the graph being compiled are a module's parameters and buffers."""
-    metadata = TracingContext.get().fw_metadata
-    positions = metadata.static_input_indices if metadata else []
-    return [position for position in positions if isinstance(examples[position], torch.Tensor)]
-
-
 class CompiledAten:
     """An ATen graph, with a program for each set of sizes, and of frozen weights, that it meets."""
 
     def __init__(
-        self, kind: str, options: Options, module: fx.GraphModule, examples: Sequence[Any]
+        self,
+        kind: str,
+        options: Options,
+        module: fx.GraphModule,
+        examples: Sequence[Any],
+        weights: Container[int] = (),
     ) -> None:
         # Asks AOTAutograd for one list of arguments. Its wrappers copy only instance attributes.
         self._boxed_call = True
@@ -82,7 +80,7 @@ class CompiledAten:
             for place, node in inputs
             if nodes.is_symbolic(nodes.fake(node)) and place not in self._numbers
         ]
-        self._frozen = _weight_positions(examples) if options.freeze and kind == "inference" else []
+        self._frozen = [place for place, node in inputs if freezing.is_weight(node, weights)]
         # The repeated position makes it return a tuple even for one weight.
         self._weights = (
             operator.itemgetter(*self._frozen, *self._frozen[:1]) if self._frozen else None

@@ -2,11 +2,12 @@
 
 import collections
 import operator
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo.source import is_from_unspecialized_param_buffer_source
 
 from hipdnn_backend.model import channels_last_order, dense_strides
 from hipdnn_frontend.pytorch import nodes
@@ -16,6 +17,28 @@ Constants = dict[fx.Node, Any]
 
 # Below this size a constant is worth keeping even if it is larger than what it came from.
 _SMALL_BYTES = 2**20
+
+
+def find_weights(traced: fx.GraphModule, examples: Sequence[Any]) -> set[int]:
+    """The positions of parameters and buffers among the arguments of Dynamo's graph.
+
+    PyTorch's own list of static inputs also has caches, of which only the address is fixed.
+    """
+    arguments = zip(traced.graph.find_nodes(op="placeholder"), examples, strict=True)
+    return {
+        position
+        for position, (node, example) in enumerate(arguments)
+        if isinstance(example, torch.nn.Parameter)
+        or is_from_unspecialized_param_buffer_source(node.meta["grapharg"].source)
+    }
+
+
+def is_weight(argument: fx.Node, positions: Container[int]) -> bool:
+    """Whether an ATen graph's argument is one of those, or a tensor within one."""
+    origin: Any = argument.meta.get("desc")
+    while hasattr(origin, "base"):
+        origin = origin.base
+    return isinstance(fake(argument), torch.Tensor) and getattr(origin, "idx", None) in positions
 
 
 def freeze(graph: fx.Graph, weights: Mapping[fx.Node, torch.Tensor]) -> Constants:

@@ -48,6 +48,13 @@ def is_view(node: fx.Node) -> bool:
     return node.target is aten._unsafe_view.default or getattr(node.target, "is_view", False)
 
 
+def is_input(node: fx.Node) -> bool:
+    """Whether it is an argument of the graph, or a view of one."""
+    while is_view(node):
+        node = parent(node)
+    return node.op == "placeholder"
+
+
 def is_mutating(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 

@@ -60,7 +60,7 @@ class Judge:
             )
         arguments = fx.map_arg((node.args, node.kwargs), lambda each: _describe(fake(each)))
         results = [(each is node or each.args[1], _describe(fake(each))) for each in _results(node)]
-        key = repr((node.target, arguments, results))
+        key = repr((node.target, arguments, results, [*map(nodes.is_input, node.all_input_nodes)]))
         if key not in self._verdicts:
             try:
                 _try_lowering(node)

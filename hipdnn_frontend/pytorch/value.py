@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from hipdnn_backend.model import DataType, Dims, axis_order
+from hipdnn_backend.model import TYPES, DataType, Dims, axis_order
 from hipdnn_backend.model import PointwiseMode as Mode
 from hipdnn_frontend import ReductionAttributes, ReductionMode, Tensor
 from hipdnn_frontend.data_types import as_data_type
@@ -31,9 +31,12 @@ def need(condition: object, reason: str) -> None:
 @functools.cache
 def data_type_of(dtype: torch.dtype) -> DataType:
     try:
-        return as_data_type(dtype)
+        found = as_data_type(dtype)
     except (TypeError, ValueError):
         raise Unsupported(f"hipDNN has no type for {dtype}") from None
+    is_alike = TYPES[found].bits >= 8 and found is not DataType.FP8_E8M0
+    need(is_alike, f"hipDNN packs or rounds {dtype} differently")
+    return found
 
 
 def broadcast(shapes: Iterable[Dims]) -> Dims:

@@ -60,6 +60,10 @@ def test_a_cast_to_a_type_that_hipdnn_lacks_is_left(dtype):
     assert [each.reason for each in report.leftovers] == [f"hipDNN has no type for {dtype}"]
 
 
+def test_a_cast_to_a_power_of_two_rounds_as_pytorch_does():
+    check(lambda x: x.exp().to(torch.float8_e8m0fnu).float(), random(30), options={"strict": False})
+
+
 def test_the_report_can_be_printed(capsys):
     torch.compile(sorted_between, backend="hipdnn", options={"report": True})(random(4, 5))
     assert "aten.sort" in capsys.readouterr().err
@@ -375,6 +379,25 @@ def test_freezing_leaves_mutated_buffers_and_outputs_alone():
         outputs = run(x)
         assert_same(outputs, counter(x))
         outputs[1].zero_()
+
+
+@torch.no_grad()
+def test_freezing_leaves_a_cache_at_a_fixed_address_alone():
+    cache, x = random(4, 3), random(3)
+    torch._dynamo.mark_static_address(cache)
+    run, _ = compiled(lambda x, cache: cache.sum(0) + x, freeze=True)
+    run(x, cache)
+    cache.fill_(1)
+    assert_same(run(x, cache), x + 4)
+
+
+def test_an_offset_in_storage_is_not_taken_from_the_first_call():
+    def function(x):
+        return (x * 2).as_strided((2, 2), (1, 2), 0) + x.as_strided((2, 2), (1, 2), 0)
+
+    run, _ = compiled(function, strict=False)
+    for part in random(3, 4):
+        assert_same(run(part), function(part))
 
 
 def test_threads_share_a_compiled_function():

@@ -310,6 +310,8 @@ def clamp_max(builder: Builder, x: Value, max: Operand) -> Value:
 
 @lowers("hardtanh")
 def hardtanh(builder: Builder, x: Value, min_val: Number = -1, max_val: Number = 1) -> Value:
+    if not x.dtype.is_floating_point:
+        min_val, max_val = int(min_val), int(max_val)
     return clamp(builder, x, min_val, max_val)
 
 

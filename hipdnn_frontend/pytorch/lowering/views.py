@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from hipdnn_backend.model import Dims, ceil_div, dense_strides
+from hipdnn_frontend.pytorch import nodes
 from hipdnn_frontend.pytorch.builder import Builder
 from hipdnn_frontend.pytorch.lowering.registry import lowers, wrap_axis
 from hipdnn_frontend.pytorch.value import Number, Value, need
@@ -93,7 +94,9 @@ def _reinterpret(x: Value, strides: Sequence[int], shape: Dims, steps: Sequence[
 
 
 def _base_strides(builder: Builder, offset: int | None) -> Dims:
-    base: torch.Tensor = builder.node.args[0].meta["val"]
+    source = nodes.parent(builder.node)
+    base: torch.Tensor = nodes.fake(source)
+    need(offset is None or not nodes.is_input(source), "an input's offset may differ at each call")
     need(offset in (None, base.storage_offset()), "it views only a part of its base")
     return base.stride()
 
