@@ -10,7 +10,9 @@ import pytest
 from hipdnn_backend.formats import json_form
 from tests.backend.helpers import ROOT, program, relu_graph, run
 
-BUILD_FLAGS = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
+# The GPU tests run on an older Python than users need.
+INSTALL_FLAGS = ["--no-deps", "--no-index", "--ignore-requires-python"]
+BUILD_FLAGS = [*INSTALL_FLAGS, "--no-build-isolation", "--quiet"]
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def test_a_wheel_built_from_a_git_url_runs_with_the_sources_gone(checkout, tmp_p
 
     home = tmp_path / "a new hôme"
     venv.create(home, symlinks=True)
-    pip("--python", home / "bin" / "python", "install", "--no-deps", "--no-index", wheel)
+    pip("--python", home / "bin" / "python", "install", *INSTALL_FLAGS, wheel)
     # The dependencies are borrowed. A path added this way brings no editable install with it.
     (packages,) = home.glob("lib/python*/site-packages")
     (packages / "borrowed.pth").write_text(
