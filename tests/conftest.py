@@ -12,6 +12,12 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the wider sweeps")
 
 
+def pytest_configure():
+    # The model hub's HTTP client overflows on a timeout past 24 days, as one meaning "never" is.
+    if patience := os.environ.get("HF_HUB_ETAG_TIMEOUT"):
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(patience), 24 * 3600))
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         left_out = [item for item in items if item.get_closest_marker("full")]
